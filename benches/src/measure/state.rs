@@ -1,0 +1,98 @@
+//! Reads rows back from Redis: a partition's progress, and the whole final state.
+
+use anyhow::{Context, Result, bail};
+use serde::Deserialize;
+use serde_json::{Value, value::RawValue};
+
+use crate::{
+    generator::{Columns, Row, marker_id, redis_key},
+    servers::redis::Redis,
+    workload::Shape,
+};
+
+const KEYS_A_READ: usize = 1000;
+
+/// The row in a stored string, which is ifnewer's entry or else the bare row.
+fn row(stored: Option<&str>) -> Option<&str> {
+    #[derive(Deserialize)]
+    struct Entry<'a> {
+        #[serde(rename = "version")]
+        _version: serde::de::IgnoredAny,
+        #[serde(borrow)]
+        value: Option<&'a RawValue>,
+    }
+    let stored = stored?;
+    match serde_json::from_str::<Entry>(stored) {
+        Ok(entry) => entry.value.map(RawValue::get),
+        Err(_) => Some(stored),
+    }
+}
+
+pub fn marker_keys(shape: &Shape) -> Vec<String> {
+    (0..shape.partitions).map(|partition| redis_key(marker_id(partition))).collect()
+}
+
+/// How many records of each partition are written, as far as its marker shows.
+pub fn progress(redis: &mut Redis, markers: &[String]) -> Result<Vec<u32>> {
+    #[derive(Deserialize)]
+    struct Marker {
+        qty: u32,
+    }
+    let read = |stored: &Option<String>| {
+        let Some(row) = row(stored.as_deref()) else { return Ok(0) };
+        let marker: Marker =
+            serde_json::from_str(row).with_context(|| format!("stored {row:.200}"))?;
+        Ok(marker.qty)
+    };
+    redis.get(markers)?.iter().map(read).collect()
+}
+
+/// Fails unless the key of every id holds the expected row, or none where none is expected.
+pub fn check(redis: &mut Redis, shape: &Shape, expected: &[Option<Row>]) -> Result<()> {
+    let columns = Columns::new(shape);
+    let (mut wrong, mut example) = (0, None);
+    for (first_id, rows) in (0..).step_by(KEYS_A_READ).zip(expected.chunks(KEYS_A_READ)) {
+        let keys: Vec<_> = (first_id..).take(rows.len()).map(redis_key).collect();
+        for ((key, stored), expected) in keys.iter().zip(redis.get(&keys)?).zip(rows) {
+            let expected = expected.map(|row| columns.stored(&row));
+            let (found, expected) = (row(stored.as_deref()), expected.as_deref());
+            if !same_json(found, expected) {
+                wrong += 1;
+                let [found, expected] = [found, expected].map(|row| row.unwrap_or("no row"));
+                example.get_or_insert_with(|| {
+                    format!("{key} holds {found:.400}\nand not {expected:.400}")
+                });
+            }
+        }
+    }
+    match example {
+        Some(example) => bail!("WRONG STATE in {wrong} of {} keys\n{example}", expected.len()),
+        None => Ok(()),
+    }
+}
+
+fn same_json(a: Option<&str>, b: Option<&str>) -> bool {
+    let parse = |json: Option<&str>| json.map(|json| serde_json::from_str::<Value>(json).ok());
+    a == b || parse(a) == parse(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn entries_and_bare_rows_are_read_alike() {
+        assert_eq!(row(Some(r#"{"version":"1","value":{"id":1}}"#)), Some(r#"{"id":1}"#));
+        assert_eq!(row(Some(r#"{"id":1}"#)), Some(r#"{"id":1}"#));
+        assert_eq!(row(Some(r#"{"version":"1"}"#)), None);
+    }
+
+    #[test]
+    fn only_spelling_may_differ() {
+        let expected = Some(r#"{"a":1,"b":2}"#);
+        assert!(same_json(Some(r#"{"b": 2, "a": 1}"#), expected));
+        assert!(!same_json(Some(r#"{"a":1,"b":3}"#), expected));
+        assert!(!same_json(None, expected));
+        assert!(!same_json(Some("not JSON"), None));
+    }
+}

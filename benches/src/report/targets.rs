@@ -1,0 +1,196 @@
+//! The project's speed targets, each beside what was measured. Those not measured are left out.
+
+use crate::{
+    contenders::Contender::{self, Connect, Fetch, Ifnewer, Plain, Quix, Redis},
+    measure::scripts::{LOGGED_FROM_MS, LONG_MS},
+    results::{Results, Run, Runs},
+    workload::{AVRO, CLUSTER, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE},
+};
+
+use Goal::{AtLeast, AtMost};
+
+pub const NOTES: &str = "\
+The two limits together allow min(fetch rate, Redis rate, cores / CPU), where CPU is that of a record
+in the fetch limit's consumer and broker plus that in the Redis limit's client and Redis.";
+
+/// How much more memory still counts as flat.
+const FLAT: f64 = 1.25;
+
+#[derive(Clone, Copy)]
+enum Goal {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+struct Targets<'a> {
+    results: &'a Results,
+    rows: Vec<Vec<String>>,
+}
+
+pub fn rows(results: &Results) -> Vec<Vec<String>> {
+    let mut targets = Targets { results, rows: Vec::new() };
+    targets.speed();
+    targets.redis_cost();
+    targets.latency();
+    targets.memory();
+    targets.rows
+}
+
+impl Targets<'_> {
+    fn judge(
+        &mut self,
+        target: &str,
+        workload: &str,
+        goal: Goal,
+        unit: &str,
+        measured: Option<f64>,
+    ) {
+        let Some(measured) = measured else { return };
+        let (goal, met) = match goal {
+            AtLeast(least) => (format!("≥ {least}{unit}"), measured >= least),
+            AtMost(most) => (format!("≤ {most}{unit}"), measured <= most),
+        };
+        let met = if met { "yes" } else { "NO" };
+        self.rows.push(vec![
+            target.into(),
+            workload.into(),
+            goal,
+            format!("{measured:.2}{unit}"),
+            met.into(),
+        ]);
+    }
+
+    /// Judges ifnewer's `figure` on a workload as a multiple of another row's.
+    fn compare(
+        &mut self,
+        target: &str,
+        workload: &str,
+        base: (&str, Contender),
+        goal: Goal,
+        figure: fn(&Runs) -> f64,
+    ) {
+        let both = self.results.runs(workload, Ifnewer).zip(self.results.runs(base.0, base.1));
+        self.judge(
+            target,
+            workload,
+            goal,
+            "x",
+            both.map(|(ours, base)| figure(ours) / figure(base)),
+        );
+    }
+
+    /// Judges the highest of ifnewer's `figure` on any workload.
+    fn worst(&mut self, target: &str, goal: Goal, unit: &str, figure: fn(&Runs) -> Option<f64>) {
+        let ours = self.results.throughput.iter().filter(|row| row.contender == Ifnewer);
+        let figures =
+            ours.filter_map(|row| Some((&row.workload, figure(row.outcome.measured()?)?)));
+        if let Some((workload, worst)) = figures.max_by(|a, b| a.1.total_cmp(&b.1)) {
+            self.judge(target, workload, goal, unit, Some(worst));
+        }
+    }
+
+    fn speed(&mut self) {
+        for rival in [Connect, Quix, Plain] {
+            for workload in TARGETS {
+                let goal = match rival {
+                    Plain if workload.ends_with("inline") => 2.0,
+                    Plain => 1.0,
+                    _ => 10.0,
+                };
+                self.compare(
+                    &format!("Speed against {rival}"),
+                    workload,
+                    (workload, rival),
+                    AtLeast(goal),
+                    Runs::rate,
+                );
+            }
+        }
+        for workload in TARGETS {
+            self.judge(
+                "Share of what the limits allow",
+                workload,
+                AtLeast(80.0),
+                "%",
+                self.share_of_limits(workload),
+            );
+        }
+        self.compare("Speed against JSON", AVRO, (UNIFORM, Ifnewer), AtLeast(1.0), Runs::rate);
+        self.compare(
+            "Time against untyped rows",
+            TYPED,
+            (UNIFORM_INLINE, Ifnewer),
+            AtMost(1.5),
+            |runs| runs.rate().recip(),
+        );
+    }
+
+    fn share_of_limits(&self, workload: &str) -> Option<f64> {
+        let runs = |contender| self.results.runs(workload, contender);
+        let (fetch, redis) = (runs(Fetch)?, runs(Redis)?);
+        let micros = fetch.median(|run| run.consumer_us + run.broker_us)
+            + redis.median(|run| run.consumer_us + run.redis_us);
+        let allowed =
+            fetch.rate().min(redis.rate()).min(self.results.machine.cores as f64 * 1e6 / micros);
+        Some(runs(Ifnewer)?.rate() / allowed * 100.0)
+    }
+
+    fn redis_cost(&mut self) {
+        let cpu = |runs: &Runs| runs.median(|run: &Run| run.redis_us);
+        for (workload, goal) in
+            TARGETS.map(|workload| (workload, 2.5)).into_iter().chain([(CLUSTER, 4.0)])
+        {
+            self.compare(
+                "Redis CPU against a bare SET",
+                workload,
+                (workload, Redis),
+                AtMost(goal),
+                cpu,
+            );
+        }
+        self.worst("Longest script call", AtMost(LONG_MS), " ms", |runs| {
+            Some(runs.scripts()?.longest_ms.unwrap_or(LOGGED_FROM_MS))
+        });
+    }
+
+    fn latency(&mut self) {
+        let ours = self.results.latency.iter().find(|(contender, _)| *contender == Ifnewer);
+        let Some(latency) = ours.and_then(|(_, outcome)| outcome.measured()) else { return };
+        for (name, phase, goal) in
+            [("10,000 records/s", latency.loaded, 5.0), ("idle", latency.idle, 2.0)]
+        {
+            self.judge(
+                "p99 latency from the send",
+                name,
+                AtMost(goal),
+                " ms",
+                Some(phase.from_send.p99_ms),
+            );
+        }
+        self.judge(
+            "CPU, of one core",
+            "no records",
+            AtMost(1.0),
+            "%",
+            Some(latency.idle_cpu_percent),
+        );
+    }
+
+    fn memory(&mut self) {
+        self.worst("Highest peak memory", AtMost(100.0), " MB", |runs| Some(runs.peak_rss_mb()));
+        self.compare(
+            "Memory against a tenth of the topic",
+            UNIFORM,
+            (TENTH, Ifnewer),
+            AtMost(FLAT),
+            Runs::peak_rss_mb,
+        );
+        self.compare(
+            "Memory against 12 partitions",
+            MANY_PARTITIONS,
+            (UNIFORM, Ifnewer),
+            AtMost(FLAT),
+            Runs::peak_rss_mb,
+        );
+    }
+}

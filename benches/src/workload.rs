@@ -1,0 +1,139 @@
+//! The catalogue of workloads: what is in the topic, where it is written and who takes part.
+
+use serde::{Deserialize, Serialize};
+
+use crate::contenders::Contender::{self, Connect, Fetch, Ifnewer, Plain, Quix, Redis};
+
+/// The workloads on which the speed targets are judged.
+pub const TARGETS: [&str; 4] = [UNIFORM, "uniform-1k", UNIFORM_INLINE, "uniform-1k-inline"];
+pub const UNIFORM: &str = "uniform-200";
+pub const UNIFORM_INLINE: &str = "uniform-200-inline";
+pub const CLUSTER: &str = "cluster";
+pub const TENTH: &str = "tenth";
+pub const MANY_PARTITIONS: &str = "500-partitions";
+pub const AVRO: &str = "avro";
+pub const TYPED: &str = "typed";
+/// Selected like a workload, but it has no preloaded topic.
+pub const LATENCY: &str = "latency";
+
+/// Which rows change.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Traffic {
+    /// Every record is the snapshot of another row.
+    Snapshot,
+    /// Half of the records are a snapshot; the rest update its rows, all equally often.
+    Uniform,
+    /// Like `Uniform`, but by Zipf's law, and one change in ten is a delete.
+    Skewed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Table {
+    /// Numbers, text and a boolean.
+    Untyped,
+    /// Half of the columns have logical types that must be converted.
+    Typed,
+    /// `Untyped` with a column of 4 to 6 KB, which nine updates in ten do not carry.
+    Toast,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Format {
+    Json,
+    /// JSON with the schema in every record, Debezium's default.
+    Inline,
+    Avro,
+}
+
+/// Everything that decides a topic's records.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub traffic: Traffic,
+    pub table: Table,
+    pub format: Format,
+    /// The size of a row as JSON, without the envelope.
+    pub row_bytes: usize,
+    pub partitions: u32,
+    pub records: u32,
+}
+
+impl Shape {
+    pub fn uniform(records: u32) -> Self {
+        Self {
+            traffic: Traffic::Uniform,
+            table: Table::Untyped,
+            format: Format::Json,
+            row_bytes: 200,
+            partitions: 12,
+            records,
+        }
+    }
+
+    pub fn topic(&self) -> String {
+        let Self { traffic, table, format, row_bytes, partitions, records } = self;
+        format!("bench-{traffic:?}-{table:?}-{format:?}-{row_bytes}-{partitions}-{records}")
+            .to_lowercase()
+    }
+}
+
+/// The Redis that is written to.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Destination {
+    Empty,
+    /// Already holds the topic's final state.
+    Filled,
+    Cluster,
+    /// Each round trip takes a millisecond longer.
+    Delayed,
+}
+
+pub struct Workload {
+    pub name: &'static str,
+    shape: Shape,
+    pub destination: Destination,
+    pub contenders: &'static [Contender],
+}
+
+impl Workload {
+    /// Connect and Quix get a smaller topic of the same shape, to keep the whole run short.
+    pub fn shape_for(&self, contender: Contender) -> Shape {
+        let mut shape = self.shape;
+        if contender.is_slow() {
+            shape.records = (shape.records / 5).max(shape.records.min(100_000));
+        }
+        shape
+    }
+}
+
+/// Workloads that share a topic are adjacent, so that it is loaded once.
+#[rustfmt::skip]
+pub fn catalogue(records: u32) -> Vec<Workload> {
+    use Destination::{Cluster, Delayed, Empty, Filled};
+    const ALL: &[Contender] = &[Fetch, Redis, Ifnewer, Plain, Connect, Quix];
+    const RUST: &[Contender] = &[Ifnewer, Plain];
+
+    let base = Shape::uniform(records);
+    let inline = Shape { format: Format::Inline, ..base };
+    let [small, large, small_inline, large_inline] = TARGETS;
+    let table: [(_, _, _, &[Contender]); _] = [
+        (small, base, Empty, ALL),
+        ("replay", base, Filled, &[Ifnewer]),
+        (CLUSTER, base, Cluster, &[Redis, Ifnewer]),
+        ("delay-1ms", base, Delayed, RUST),
+        (large, Shape { row_bytes: 1_000, ..base }, Empty, ALL),
+        (small_inline, inline, Empty, ALL),
+        (large_inline, Shape { row_bytes: 1_000, ..inline }, Empty, ALL),
+        ("uniform-20k", Shape { row_bytes: 20_000, records: records / 20, ..base }, Empty, &[Fetch, Redis, Ifnewer, Plain]),
+        ("snapshot", Shape { traffic: Traffic::Snapshot, ..base }, Empty, RUST),
+        ("skewed", Shape { traffic: Traffic::Skewed, ..base }, Empty, RUST),
+        ("1-partition", Shape { partitions: 1, ..base }, Empty, RUST),
+        (MANY_PARTITIONS, Shape { partitions: 500, ..base }, Empty, &[Ifnewer]),
+        (TENTH, Shape { records: records / 10, ..base }, Empty, &[Ifnewer]),
+        (AVRO, Shape { format: Format::Avro, ..base }, Empty, &[Ifnewer]),
+        (TYPED, Shape { table: Table::Typed, ..inline }, Empty, &[Ifnewer]),
+        ("toast", Shape { table: Table::Toast, records: records / 10, ..base }, Empty, &[Ifnewer]),
+    ];
+    table
+        .map(|(name, shape, destination, contenders)| Workload { name, shape, destination, contenders })
+        .into()
+}
