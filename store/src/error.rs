@@ -1,0 +1,45 @@
+/// A call that failed as a whole.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Redis cannot serve the call now. Sending the same versioned writes again is safe.
+    #[error("Redis at {address} is unavailable: {cause}")]
+    Unavailable {
+        /// The node that failed.
+        address: String,
+        /// What went wrong.
+        cause: String,
+        /// Whether some of the call's writes may have been applied.
+        may_have_landed: bool,
+    },
+    /// Redis refused the credentials or the command. Someone has to change a setting.
+    #[error("Redis at {address} refused the request: {cause}")]
+    Refused {
+        /// The node that refused.
+        address: String,
+        /// Its reply.
+        cause: String,
+    },
+    /// The URL cannot be used. The message never repeats it, as it may hold a password.
+    #[error(
+        "not a Redis URL ({0}); write redis://[[user]:password@]host[:port][/db], with any \
+         / ? # @ % in the password percent-encoded"
+    )]
+    Url(String),
+}
+
+/// A key whose content cannot be ordered against a write. The key is left as it was.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Conflict {
+    /// One version is a number and the other a place in a change log.
+    #[error(
+        "it holds a version of the other scheme (a number against a place in a change log), and \
+         the two cannot be compared; raise key_version to write new keys"
+    )]
+    Scheme,
+    /// Something else wrote the key.
+    #[error(
+        "it holds content that ifnewer did not write; delete it, or use another namespace or \
+         key_version"
+    )]
+    Foreign,
+}

@@ -1,0 +1,91 @@
+//! The backend without a server, for tests and demos.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::{Conflict, Entry, Outcome, Write, entry};
+
+const PAGE: usize = 1000;
+
+#[derive(Debug, Default)]
+pub(crate) struct Memory(Mutex<Keys>);
+
+#[derive(Debug, Default)]
+struct Keys {
+    held: BTreeMap<String, Held>,
+    /// Expired keys are dropped whenever the map has doubled since they last were.
+    next_cleaning: usize,
+}
+
+#[derive(Debug)]
+struct Held {
+    text: Vec<u8>,
+    deadline: Option<Instant>,
+}
+
+impl Held {
+    fn is_live(&self) -> bool {
+        self.deadline.is_none_or(|deadline| Instant::now() < deadline)
+    }
+}
+
+impl Keys {
+    fn get(&self, key: &str) -> Option<&Held> {
+        self.held.get(key).filter(|held| held.is_live())
+    }
+
+    fn read(&self, key: &str) -> Result<Option<Entry>, Conflict> {
+        self.get(key).map(|held| Entry::parse(&held.text)).transpose()
+    }
+
+    fn write(&mut self, write: &Write<'_>) -> Result<Outcome, Conflict> {
+        let stored = self.read(write.key)?.map(|entry| entry.version);
+        if !write.condition.holds(&write.version, stored.as_ref())? {
+            return Ok(stored.map_or(Outcome::Gone, Outcome::Stale));
+        }
+        let mut text = Vec::new();
+        entry::write_text(write, &mut text);
+        let deadline = write.ttl_ms().map(|ms| Instant::now() + Duration::from_millis(ms));
+        self.held.insert(write.key.to_owned(), Held { text, deadline });
+        if self.held.len() > self.next_cleaning {
+            self.held.retain(|_, held| held.is_live());
+            self.next_cleaning = 2 * self.held.len();
+        }
+        Ok(Outcome::Written)
+    }
+}
+
+impl Memory {
+    fn keys(&self) -> MutexGuard<'_, Keys> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self, writes: &[Write<'_>]) -> Vec<Result<Outcome, Conflict>> {
+        let mut keys = self.keys();
+        writes.iter().map(|write| keys.write(write)).collect()
+    }
+
+    pub(crate) fn read(&self, wanted: &[&str]) -> Vec<Result<Option<Entry>, Conflict>> {
+        let keys = self.keys();
+        wanted.iter().map(|key| keys.read(key)).collect()
+    }
+
+    pub(crate) fn time_to_live(&self, key: &str) -> Option<Duration> {
+        Some(self.keys().get(key)?.deadline? - Instant::now())
+    }
+
+    /// The next keys with `prefix`, in order.
+    pub(crate) fn page(&self, prefix: &str, after: Option<&str>) -> Vec<String> {
+        let from = after.map_or(Bound::Included(prefix), Bound::Excluded);
+        (self.keys().held.range::<str, _>((from, Bound::Unbounded)))
+            .take_while(|(key, _)| key.starts_with(prefix))
+            .filter(|(_, held)| held.is_live())
+            .map(|(key, _)| key.clone())
+            .take(PAGE)
+            .collect()
+    }
+}

@@ -1,0 +1,219 @@
+//! Cuts a batch into commands, pipelines them to every primary at once, and follows redirects.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use redis::{Cmd, Pipeline, RedisError, Value};
+
+use super::Redis;
+use super::node::Node;
+use super::topology::{Topology, beside, slot};
+use crate::Error;
+
+/// How often a batch follows slots that are on the move before it gives up.
+const ROUNDS: u64 = 8;
+
+/// A batch of keys that can be cut into commands.
+pub(super) trait Request: Sync {
+    fn len(&self) -> usize;
+
+    fn key(&self, index: usize) -> &str;
+
+    /// The command for the first few of `waiting`, and how many those are. It may reorder them.
+    fn take(&self, waiting: &mut [usize]) -> (usize, Cmd);
+
+    /// The source of the script that the commands call.
+    fn script(&self) -> Option<&'static str> {
+        None
+    }
+}
+
+/// The commands for one node, and the keys that each carries.
+#[derive(Default)]
+struct Lane {
+    pipeline: Pipeline,
+    indexes: Vec<usize>,
+    calls: Vec<Range<usize>>,
+}
+
+impl Lane {
+    fn add(&mut self, request: &impl Request, group: impl Iterator<Item = usize>) {
+        let mut start = self.indexes.len();
+        self.indexes.extend(group);
+        while start < self.indexes.len() {
+            let (taken, command) = request.take(&mut self.indexes[start..]);
+            self.pipeline.add_command(command);
+            self.calls.push(start..start + taken);
+            start += taken;
+        }
+    }
+}
+
+fn lanes(
+    topology: &Topology,
+    request: &impl Request,
+    pending: &[usize],
+    singly: bool,
+) -> Vec<Lane> {
+    let mut lanes: Vec<Lane> = topology.primaries().iter().map(|_| Lane::default()).collect();
+    if topology.is_cluster() {
+        let mut slots: Vec<_> = pending.iter().map(|&at| (slot(request.key(at)), at)).collect();
+        slots.sort_unstable();
+        for group in slots.chunk_by(|a, b| a.0 == b.0 && !singly) {
+            lanes[topology.owner(group[0].0)].add(request, group.iter().map(|&(_, at)| at));
+        }
+    } else {
+        lanes[0].add(request, pending.iter().copied());
+    }
+    lanes
+}
+
+/// What one round leaves to do.
+#[derive(Default)]
+struct Rest {
+    again: Vec<usize>,
+    cause: Option<Error>,
+    slots_moved: bool,
+    /// A slot is half moved, so that its keys must go one by one.
+    migrating: bool,
+}
+
+impl Redis {
+    /// Runs `request`, and hands each command's reply to `absorb` with the indexes of its keys.
+    pub(super) async fn route(
+        &self,
+        request: &impl Request,
+        mut absorb: impl FnMut(&[usize], Value),
+    ) -> Result<(), Error> {
+        let mut rest = Rest { again: (0..request.len()).collect(), ..Rest::default() };
+        let mut answered = false;
+        let mut absorb = |indexes: &[usize], reply| {
+            answered = true;
+            absorb(indexes, reply);
+        };
+        for round in 0..ROUNDS {
+            if rest.again.is_empty() {
+                return Ok(());
+            }
+            if round > 2 {
+                tokio::time::sleep(Duration::from_millis(2 << round)).await;
+            }
+            match self.round(request, &rest, &mut absorb).await {
+                Ok(next) => rest = next,
+                Err(error) => {
+                    rest.cause = Some(error);
+                    break;
+                }
+            }
+        }
+        match rest.cause {
+            Some(Error::Unavailable { address, cause, may_have_landed }) => {
+                let may_have_landed = may_have_landed || answered;
+                Err(Error::Unavailable { address, cause, may_have_landed })
+            }
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
+    }
+
+    async fn round(
+        &self,
+        request: &impl Request,
+        last: &Rest,
+        absorb: &mut impl FnMut(&[usize], Value),
+    ) -> Result<Rest, Error> {
+        let topology = self.discovery.current().await?;
+        let lanes = lanes(&topology, request, &last.again, last.migrating);
+        let busy =
+            || topology.primaries().iter().zip(&lanes).filter(|(_, lane)| !lane.calls.is_empty());
+        let replies = join_all(busy().map(|(node, lane)| node.send(&lane.pipeline))).await;
+
+        let mut rest = Rest { migrating: last.migrating, ..Rest::default() };
+        let mut failure = None;
+        for ((node, lane), replies) in busy().zip(replies) {
+            let sorted = match replies {
+                Ok(replies) => rest.sort_out(node, request, lane, replies, absorb).await,
+                Err(error) => Err(error),
+            };
+            failure = sorted.err().or(failure);
+        }
+        if failure.is_some() || rest.slots_moved {
+            self.discovery.forget(&topology);
+        }
+        rest.again.sort_unstable();
+        failure.map_or(Ok(rest), Err)
+    }
+}
+
+impl Rest {
+    async fn sort_out(
+        &mut self,
+        node: &Node,
+        request: &impl Request,
+        lane: &Lane,
+        replies: Vec<Value>,
+        absorb: &mut impl FnMut(&[usize], Value),
+    ) -> Result<(), Error> {
+        let mut script_loaded = false;
+        let mut failure = None;
+        let mut importing: Option<Node> = None;
+        for ((call, reply), command) in lane.calls.iter().zip(replies).zip(lane.pipeline.cmd_iter())
+        {
+            let indexes = &lane.indexes[call.clone()];
+            let mut reply = reply.extract_error();
+            if let Err(error) = &reply
+                && let (Some("ASK"), Some((address, _))) = (error.code(), error.redirect_node())
+                && let Some(target) = redirected(node, address)
+            {
+                importing.take_if(|known| known.address() != target.address());
+                reply = ask(importing.get_or_insert(target), request, command).await?;
+            }
+            let error = match reply {
+                Ok(reply) => {
+                    absorb(indexes, reply);
+                    continue;
+                }
+                Err(error) => error,
+            };
+            match (error.code(), request.script()) {
+                (Some("NOSCRIPT"), Some(_)) if script_loaded => {}
+                (Some("NOSCRIPT"), Some(script)) => {
+                    node.query::<()>(&load(script)).await?;
+                    script_loaded = true;
+                }
+                (Some("MOVED"), _) => self.slots_moved = true,
+                (Some("TRYAGAIN"), _) => self.migrating = true,
+                _ => failure = Some(node.error(&error, false)),
+            }
+            self.cause.get_or_insert_with(|| node.error(&error, false));
+            self.again.extend(indexes);
+        }
+        failure.map_or(Ok(()), Err)
+    }
+}
+
+fn redirected(from: &Node, address: &str) -> Option<Node> {
+    let (host, port) = address.rsplit_once(':')?;
+    Some(Node::new(beside(from.info(), host, port.parse().ok()?)))
+}
+
+/// Runs one command on the node that is importing its slot.
+async fn ask(
+    node: &Node,
+    request: &impl Request,
+    command: &Cmd,
+) -> Result<Result<Value, RedisError>, Error> {
+    let mut pipeline = Pipeline::new();
+    if let Some(script) = request.script() {
+        pipeline.add_command(load(script));
+    }
+    pipeline.cmd("ASKING").add_command(command.clone());
+    Ok(node.send(&pipeline).await?.pop().unwrap_or(Value::Nil).extract_error())
+}
+
+fn load(script: &str) -> Cmd {
+    let mut command = redis::cmd("SCRIPT");
+    command.arg("LOAD").arg(script);
+    command
+}

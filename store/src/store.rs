@@ -1,0 +1,123 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::value::RawValue;
+
+use crate::memory::Memory;
+use crate::redis::{Cursor, Redis};
+use crate::{Conflict, Entry, Error, Outcome, Version, Versioned, Write};
+
+/// Versioned entries in Redis or in memory. Clones share connections and content.
+///
+/// Every call takes a batch and answers key by key, in order. Each write is atomic; a batch as a
+/// whole is not. Nothing is retried after a call has returned.
+#[derive(Clone)]
+pub struct Store(Arc<Backend>);
+
+enum Backend {
+    Redis(Box<Redis>),
+    Memory(Memory),
+}
+
+/// One answer for each key of a batch.
+type Each<T> = Result<Vec<Result<T, Conflict>>, Error>;
+
+impl Store {
+    /// A store on the Redis at `url`, which may be one node or any node of a Cluster.
+    ///
+    /// It connects on first use, and again after a failure.
+    pub fn redis(url: &str) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Backend::Redis(Box::new(Redis::new(url)?)))))
+    }
+
+    /// An empty store in this process.
+    pub fn memory() -> Self {
+        Self(Arc::new(Backend::Memory(Memory::default())))
+    }
+
+    /// Checks that the backend answers and takes the credentials.
+    pub async fn ping(&self) -> Result<(), Error> {
+        match &*self.0 {
+            Backend::Redis(redis) => redis.ping().await,
+            Backend::Memory(_) => Ok(()),
+        }
+    }
+
+    /// Stores each `(key, value, version)` that is newer than what its key holds.
+    pub async fn put_if_newer(&self, puts: &[(&str, &RawValue, Version)]) -> Each<Outcome> {
+        let writes =
+            puts.iter().map(|&(key, value, version)| Write::put(key, value.get(), version));
+        self.write(&writes.collect::<Vec<_>>()).await
+    }
+
+    /// Replaces each key that holds nothing as new with a tombstone, which refuses equal and older
+    /// versions for `tombstone_ttl`.
+    pub async fn delete_if_newer(
+        &self,
+        deletes: &[(&str, Version)],
+        tombstone_ttl: Duration,
+    ) -> Each<Outcome> {
+        let writes =
+            deletes.iter().map(|&(key, version)| Write::delete(key, version, tombstone_ttl));
+        self.write(&writes.collect::<Vec<_>>()).await
+    }
+
+    /// Applies values and tombstones together. Writes to one key apply in the order given.
+    pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
+        match &*self.0 {
+            Backend::Redis(redis) => redis.write(writes).await,
+            Backend::Memory(memory) => Ok(memory.write(writes)),
+        }
+    }
+
+    /// Each key's value as JSON, with its version. A deleted key has none.
+    pub async fn get_versioned(&self, keys: &[&str]) -> Each<Option<Versioned<String>>> {
+        let live = |entry: Entry| Some(Versioned { value: entry.value?, version: entry.version });
+        let entries = self.entries(keys).await?;
+        Ok(entries.into_iter().map(|entry| Ok(entry?.and_then(live))).collect())
+    }
+
+    /// What each key holds, tombstones included.
+    pub async fn entries(&self, keys: &[&str]) -> Each<Option<Entry>> {
+        match &*self.0 {
+            Backend::Redis(redis) => redis.read(keys).await,
+            Backend::Memory(memory) => Ok(memory.read(keys)),
+        }
+    }
+
+    /// How long `key` has left, if it exists and expires.
+    pub async fn time_to_live(&self, key: &str) -> Result<Option<Duration>, Error> {
+        match &*self.0 {
+            Backend::Redis(redis) => redis.time_to_live(key).await,
+            Backend::Memory(memory) => Ok(memory.time_to_live(key)),
+        }
+    }
+
+    /// Walks the keys that begin with `prefix`, which is plain text, not a pattern.
+    pub fn scan<'a>(&'a self, prefix: &'a str) -> Scan<'a> {
+        Scan { store: self, prefix, cursor: Cursor::default(), last: None }
+    }
+}
+
+/// A walk over keys. One that exists throughout comes at least once.
+pub struct Scan<'a> {
+    store: &'a Store,
+    prefix: &'a str,
+    cursor: Cursor,
+    last: Option<String>,
+}
+
+impl Scan<'_> {
+    /// Some more keys, perhaps none, or `None` at the end. It may be called again after an error.
+    pub async fn next_page(&mut self) -> Result<Option<Vec<String>>, Error> {
+        match &*self.store.0 {
+            Backend::Redis(redis) => redis.scan(self.prefix, &mut self.cursor).await,
+            Backend::Memory(memory) => {
+                let page = memory.page(self.prefix, self.last.as_deref());
+                let Some(last) = page.last() else { return Ok(None) };
+                self.last = Some(last.clone());
+                Ok(Some(page))
+            }
+        }
+    }
+}

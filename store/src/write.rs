@@ -1,0 +1,68 @@
+use std::time::Duration;
+
+use crate::{ChangeVersion, Conflict, Version};
+
+/// One guarded write: a value or a tombstone.
+#[derive(Debug, Clone, Copy)]
+pub struct Write<'a> {
+    /// The whole key.
+    pub key: &'a str,
+    /// The value, which must be valid JSON. Without one the write leaves a tombstone.
+    pub value: Option<&'a str>,
+    /// The version to store.
+    pub version: Version,
+    /// The record that made the write, where the version itself does not say.
+    pub origin: Option<&'a ChangeVersion>,
+    /// How long the key lives. A tombstone should always have a limit.
+    pub ttl: Option<Duration>,
+    /// When the write applies.
+    pub condition: Condition<'a>,
+}
+
+impl<'a> Write<'a> {
+    /// Stores the JSON `value` for good, if `version` is newer.
+    pub fn put(key: &'a str, value: &'a str, version: Version) -> Self {
+        let condition = Condition::Newer;
+        Self { key, value: Some(value), version, origin: None, ttl: None, condition }
+    }
+
+    /// Leaves a tombstone for `ttl`, if `version` is newer.
+    pub fn delete(key: &'a str, version: Version, ttl: Duration) -> Self {
+        Self { value: None, ttl: Some(ttl), ..Self::put(key, "", version) }
+    }
+
+    /// The time to live as Redis takes it: at least a millisecond, and at most a century.
+    pub(crate) fn ttl_ms(&self) -> Option<u64> {
+        const CENTURY_MS: u128 = 100 * 365 * 24 * 3_600_000;
+        self.ttl.map(|ttl| ttl.as_millis().clamp(1, CENTURY_MS) as u64)
+    }
+}
+
+/// What must be true of a key for a write to apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Condition<'a> {
+    /// The write's version is newer than the stored one, or none is stored.
+    Newer,
+    /// The stored version is still this one. For a value that was worked out from a read.
+    Unchanged(Option<&'a Version>),
+}
+
+impl Condition<'_> {
+    pub(crate) fn holds(&self, new: &Version, stored: Option<&Version>) -> Result<bool, Conflict> {
+        match self {
+            Self::Newer => stored.map_or(Ok(true), |stored| new.is_newer_than(stored)),
+            Self::Unchanged(expected) => Ok(*expected == stored),
+        }
+    }
+}
+
+/// What became of a write.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// The key now holds it.
+    Written,
+    /// The key holds this version and was left alone, its time to live too.
+    Stale(Version),
+    /// The write expected a version, and the key is gone. Only under [`Condition::Unchanged`].
+    Gone,
+}
