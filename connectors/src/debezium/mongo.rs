@@ -1,0 +1,160 @@
+//! MongoDB's documents and ids, which Debezium sends as strings of Extended JSON.
+
+use std::borrow::Cow;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::types::time::{self, Unit};
+use crate::{DecodeError, Values, json};
+
+/// MongoDB itself stops at 100.
+const MAX_DEPTH: usize = 120;
+
+/// Appends the document in the JSON string `quoted` as plain JSON.
+pub(super) fn document(quoted: &str, values: Values, out: &mut String) -> Result<(), DecodeError> {
+    let text = json::unquoted(quoted)?;
+    let text = json::checked(&text)?;
+    if values == Values::Raw {
+        out.push_str(text);
+        return Ok(());
+    }
+    plain(text, 0, out)
+}
+
+/// The JSON of the `_id` in the JSON string `quoted`. Where the source is not known to be MongoDB,
+/// only text that looks like the JSON of a string or an object is taken for one.
+pub(super) fn id(quoted: &str, is_mongo: Option<bool>) -> Result<Option<String>, DecodeError> {
+    if !quoted.starts_with("\"{") && !quoted.starts_with("\"\\\"") {
+        return Ok(None);
+    }
+    let mut id = String::new();
+    match document(quoted, Values::Readable, &mut id) {
+        Ok(()) => Ok(Some(id)),
+        Err(error) => is_mongo.map_or(Ok(None), |_| Err(error)),
+    }
+}
+
+/// The plain form of one value.
+pub(super) fn scalar(value: &str) -> Result<Cow<'_, str>, DecodeError> {
+    if !value.starts_with('{') {
+        return Ok(value.into());
+    }
+    let mut text = String::new();
+    plain(value, 0, &mut text).map(|()| text.into())
+}
+
+fn plain(value: &str, depth: usize, out: &mut String) -> Result<(), DecodeError> {
+    if !value.starts_with(['{', '[']) {
+        out.push_str(value);
+        Ok(())
+    } else if depth > MAX_DEPTH {
+        Err(DecodeError::bad(format_args!("the document is nested over {MAX_DEPTH} levels deep")))
+    } else if value.starts_with('[') {
+        json::rewrite_array(value, out, |item, out| plain(item, depth + 1, out))
+    } else if value[1..].trim_ascii_start().starts_with("\"$") && push_wrapped(value, out).is_some()
+    {
+        Ok(())
+    } else {
+        json::rewrite_object(value, out, |name, member, out| {
+            json::push_name(out, name);
+            plain(member, depth + 1, out)
+        })
+    }
+}
+
+/// Unwraps `{"$oid": …}` and its like, in the legacy, relaxed and canonical forms. Types that have
+/// no plain form, such as regular expressions, keep their wrappers.
+fn push_wrapped(wrapper: &str, out: &mut String) -> Option<()> {
+    let wrapper: Map<String, Value> = serde_json::from_str(wrapper).ok()?;
+    let (name, value) = wrapper.iter().find(|(name, _)| *name != "$type")?;
+    match (name.as_str(), value) {
+        ("$oid" | "$numberDecimal" | "$symbol" | "$uuid", Value::String(text)) => {
+            json::push_string(out, text)
+        }
+        ("$numberLong" | "$numberInt" | "$numberDouble", Value::String(text)) => {
+            match text.as_str() {
+                "NaN" => json::push_string(out, text),
+                "Infinity" | "-Infinity" => json::push_string(out, &text.to_lowercase()),
+                number => out.push_str(number.parse::<serde_json::Number>().ok().map(|_| number)?),
+            }
+        }
+        ("$date", Value::String(text)) => time::tidy(text, out),
+        ("$date", _) => {
+            let millis = value.as_i64().or_else(|| value["$numberLong"].as_str()?.parse().ok())?;
+            time::timestamp(millis, Unit::Milli, "Z", out);
+        }
+        ("$binary", _) => {
+            let base64 = value.as_str().or(value["base64"].as_str())?;
+            let is_uuid = wrapper.get("$type").unwrap_or(&value["subType"]) == "04";
+            let bytes = is_uuid.then(|| BASE64_STANDARD.decode(base64).ok()).flatten();
+            let uuid = bytes.and_then(|bytes| uuid::Uuid::from_slice(&bytes).ok());
+            json::push_string(out, uuid.map(|uuid| uuid.to_string()).as_deref().unwrap_or(base64));
+        }
+        _ => return None,
+    }
+    Some(())
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Update<'a> {
+    removed_fields: Option<Vec<String>>,
+    #[serde(borrow)]
+    updated_fields: Option<&'a serde_json::value::RawValue>,
+    truncated_arrays: Option<Vec<Truncated>>,
+}
+
+#[derive(Deserialize)]
+struct Truncated {
+    field: String,
+    size: usize,
+}
+
+/// Applies an `updateDescription` to the stored document.
+pub(super) fn apply_update(stored: Option<&str>, update: &str) -> Result<String, DecodeError> {
+    let unfit = || {
+        DecodeError::bad(
+            "a MongoDB update without its document does not fit what is stored; use \
+             capture.mode=change_streams_update_full, and then set full_documents = true",
+        )
+    };
+    let mut root: Value = serde_json::from_str(stored.ok_or_else(unfit)?)?;
+    let update: Update<'_> = serde_json::from_str(update)?;
+    for Truncated { field, size } in update.truncated_arrays.unwrap_or_default() {
+        slot(&mut root, &field).and_then(Value::as_array_mut).ok_or_else(unfit)?.truncate(size);
+    }
+    for path in update.removed_fields.unwrap_or_default() {
+        let (parent, name) = match path.rsplit_once('.') {
+            Some((parent, name)) => (slot(&mut root, parent), name),
+            None => (Some(&mut root), path.as_str()),
+        };
+        parent.and_then(Value::as_object_mut).ok_or_else(unfit)?.remove(name);
+    }
+    if let Some(quoted) = update.updated_fields {
+        let mut fields = String::new();
+        document(quoted.get(), Values::Readable, &mut fields)?;
+        json::members(&fields, |path, value| {
+            *slot(&mut root, &path).ok_or_else(unfit)? = serde_json::from_str(value)?;
+            Ok(())
+        })?;
+    }
+    Ok(root.to_string())
+}
+
+/// The place at a dotted path. It is made if it is a new member, or the next element of an array.
+fn slot<'a>(root: &'a mut Value, path: &str) -> Option<&'a mut Value> {
+    path.split('.').try_fold(root, |parent, step| match parent {
+        Value::Object(members) => Some(members.entry(step).or_insert(Value::Null)),
+        Value::Array(items) => {
+            let index: usize = step.parse().ok()?;
+            if index == items.len() {
+                items.push(Value::Null);
+            }
+            items.get_mut(index)
+        }
+        _ => None,
+    })
+}

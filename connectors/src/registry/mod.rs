@@ -1,0 +1,173 @@
+//! Where schemas come from: a schema registry, or a folder.
+
+mod api;
+mod http;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+use self::api::{Api, Source};
+use self::http::Http;
+use crate::format::AvroSchema;
+use crate::{DecodeError, Secret};
+
+/// The `[registry]` table of the configuration.
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct RegistrySettings {
+    /// The registry's base URL. One that ends in `/apis/registry/v2` or `v3` is Apicurio's own API;
+    /// any other speaks Confluent's.
+    pub url: Option<Secret>,
+    /// A folder of schemas named by their ids, such as `7.avsc`. It is looked at first.
+    pub folder: Option<PathBuf>,
+    /// For basic authentication.
+    pub username: Option<String>,
+    /// For basic authentication.
+    pub password: Option<Secret>,
+    /// A bearer token.
+    pub token: Option<Secret>,
+    /// The PEM certificates to trust instead of the system's.
+    pub ca_file: Option<PathBuf>,
+    /// A PEM client certificate.
+    pub cert_file: Option<PathBuf>,
+    /// The client certificate's PEM key.
+    pub key_file: Option<PathBuf>,
+    /// Which of Apicurio's ids a prefix holds. The default is `global` in 2 and `content` in 3.
+    pub id: Option<IdKind>,
+    /// The size of the id in a prefix, 4 or 8. The default is 8 in Apicurio 2, and otherwise 4.
+    pub id_bytes: Option<usize>,
+}
+
+/// Apicurio numbers both the versions of schemas and their distinct texts.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum IdKind {
+    /// A version.
+    Global,
+    /// A text.
+    Content,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum SchemaId {
+    Global(u64),
+    Content(u64),
+    Guid([u8; 16]),
+}
+
+impl fmt::Display for SchemaId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Global(id) | Self::Content(id) => id.fmt(formatter),
+            Self::Guid(bytes) => uuid::Uuid::from_bytes(*bytes).fmt(formatter),
+        }
+    }
+}
+
+pub(crate) enum Schema {
+    Avro(AvroSchema),
+}
+
+/// Finds and remembers schemas. Clones share them. The default one has none.
+#[derive(Clone, Default)]
+pub struct Registry(Option<Arc<Sources>>);
+
+struct Sources {
+    folder: Option<PathBuf>,
+    server: Option<(Api, Http)>,
+    id: IdKind,
+    id_bytes: usize,
+    /// Only what was found. A failure is never remembered.
+    found: Mutex<HashMap<SchemaId, Arc<Schema>>>,
+}
+
+impl Registry {
+    /// Checks the settings and reads the certificates. It does not connect.
+    pub fn new(settings: &RegistrySettings) -> Result<Self, String> {
+        let server = match &settings.url {
+            Some(url) => Some((Api::at(url.expose()), Http::new(url.expose(), settings)?)),
+            None if settings.folder.is_none() => return Ok(Self::default()),
+            None => None,
+        };
+        if let Some(folder) = settings.folder.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(format!("folder: {} is not a folder", folder.display()));
+        }
+        let (id, id_bytes) = match server {
+            Some((Api::Apicurio2, _)) => (IdKind::Global, 8),
+            Some((Api::Apicurio3, _)) => (IdKind::Content, 4),
+            _ => (IdKind::Global, 4),
+        };
+        let (id, id_bytes) = (settings.id.unwrap_or(id), settings.id_bytes.unwrap_or(id_bytes));
+        if !matches!(id_bytes, 4 | 8) {
+            return Err("id_bytes: it must be 4 or 8".into());
+        }
+        let (folder, found) = (settings.folder.clone(), Mutex::default());
+        Ok(Self(Some(Arc::new(Sources { folder, server, id, id_bytes, found }))))
+    }
+
+    pub(crate) fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    fn sources(&self) -> Result<&Sources, DecodeError> {
+        self.0.as_deref().ok_or_else(|| {
+            DecodeError::bad(
+                "binary data, which looks like Avro or Protobuf with a schema id; set registry.url \
+                 or registry.folder",
+            )
+        })
+    }
+
+    /// Splits what follows the magic byte into the id and the body.
+    pub(crate) fn split_prefix<'a>(
+        &self,
+        bytes: &'a [u8],
+    ) -> Result<(SchemaId, &'a [u8]), DecodeError> {
+        let sources = self.sources()?;
+        let (id, body) = (bytes.split_at_checked(sources.id_bytes))
+            .ok_or_else(|| DecodeError::bad("binary data that is too short to hold a schema id"))?;
+        let id = id.iter().fold(0, |id, &byte| id << 8 | u64::from(byte));
+        Ok((
+            if sources.id == IdKind::Global { SchemaId::Global(id) } else { SchemaId::Content(id) },
+            body,
+        ))
+    }
+
+    pub(crate) fn schema(&self, id: SchemaId) -> Result<Arc<Schema>, DecodeError> {
+        let sources = self.sources()?;
+        let found = || sources.found.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(schema) = found().get(&id) {
+            return Ok(schema.clone());
+        }
+        let schema = sources.fetch(id).and_then(|source| source.compile());
+        let schema = Arc::new(schema.map_err(|error| error.within(format_args!("schema {id}")))?);
+        found().insert(id, schema.clone());
+        Ok(schema)
+    }
+}
+
+impl Sources {
+    fn fetch(&self, id: SchemaId) -> Result<Source, DecodeError> {
+        let file = self.folder.as_ref().map(|folder| folder.join(format!("{id}.avsc")));
+        match (file.filter(|file| file.exists() || self.server.is_none()), &self.server) {
+            (None, Some((api, http))) => api.fetch(http, id),
+            (file, _) => Source::from_file(&file.unwrap_or_default()),
+        }
+    }
+}
+
+impl Source {
+    fn compile(&self) -> Result<Schema, DecodeError> {
+        let texts: Vec<_> = self.files.iter().map(|(_, text)| text.as_str()).collect();
+        match self.language.as_str() {
+            "AVRO" => AvroSchema::compile(&texts).map(Schema::Avro),
+            other => {
+                Err(DecodeError::bad(format_args!("schemas of type {other} are not supported")))
+            }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Turns the wire encodings of column types into values that a person can use.
+
+mod avro;
+mod connect;
+mod name;
+mod number;
+pub(crate) mod time;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+
+pub(crate) use self::avro::from_avro;
+pub(crate) use self::connect::ConnectSchema;
+use self::time::Unit;
+use crate::{DecodeError, json};
+
+/// Whether columns are converted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Values {
+    /// Decimals, dates, times and JSON become readable.
+    #[default]
+    Readable,
+    /// The wire encodings are kept.
+    Raw,
+}
+
+/// How a value is encoded. It comes from a schema, or is parsed from a name such as `Decimal(2)`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Type(Kind);
+
+#[derive(Debug, Clone, Default, PartialEq)]
+enum Kind {
+    #[default]
+    Plain,
+    Float,
+    Unsigned,
+    Decimal {
+        scale: i32,
+    },
+    VariableDecimal,
+    Bits {
+        length: usize,
+    },
+    Date,
+    Time(Unit),
+    Timestamp(Unit),
+    /// A timestamp that is known to be UTC.
+    Instant(Unit),
+    Duration(Unit),
+    /// ISO 8601 text with an offset.
+    Zoned,
+    /// ISO 8601 text with a `Z` that the column itself does not have.
+    FalselyZoned,
+    Structured,
+    StructuredDuration,
+    Json,
+    Array(Box<Type>),
+    Map(Box<Type>),
+    /// An entry of a map whose keys are not strings, as Avro holds it.
+    MapEntry(Box<[Type; 2]>),
+    Tuple(Vec<Type>),
+    Struct(Columns),
+}
+
+/// The members of a struct that need converting, by name.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(transparent)]
+pub struct Columns(HashMap<String, Type>);
+
+static PLAIN: Type = Type(Kind::Plain);
+
+impl Columns {
+    /// The type of the column `name`, if it needs converting.
+    pub fn get(&self, name: &str) -> Option<&Type> {
+        self.0.get(name)
+    }
+
+    /// Whether no column needs converting.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Type {
+    /// The type of a value without a schema, which passes through.
+    pub fn plain() -> &'static Self {
+        &PLAIN
+    }
+
+    /// Whether values pass through unchanged.
+    pub fn is_plain(&self) -> bool {
+        self.0 == Kind::Plain
+    }
+
+    /// The type of a struct's member.
+    pub fn member(&self, name: &str) -> &Self {
+        match &self.0 {
+            Kind::Struct(columns) => columns.get(name).unwrap_or(&PLAIN),
+            Kind::Map(values) => values,
+            _ => &PLAIN,
+        }
+    }
+
+    /// Whether this is a struct with members, as opposed to one value that is encoded as a struct.
+    pub(crate) fn is_scalar(&self) -> bool {
+        !matches!(self.0, Kind::Plain | Kind::Struct(_))
+    }
+
+    /// Appends the readable form of `value`. Both are JSON.
+    pub fn convert(&self, value: &str, out: &mut String) -> Result<(), DecodeError> {
+        match &self.0 {
+            _ if value == "null" => out.push_str(value),
+            Kind::Plain => out.push_str(value),
+            Kind::Float => out.push_str(match value {
+                r#""Infinity""# => r#""infinity""#,
+                r#""-Infinity""# => r#""-infinity""#,
+                finite => finite,
+            }),
+            Kind::Unsigned => number::unsigned(value, out)?,
+            Kind::Decimal { scale } => number::decimal(value, *scale, out)?,
+            Kind::VariableDecimal => number::variable_decimal(value, out)?,
+            Kind::Bits { length } => number::bits(value, *length, out)?,
+            Kind::Date => time::date(integer(value)?, out),
+            Kind::Time(unit) => time::time(integer(value)?, *unit, out),
+            Kind::Timestamp(unit) => time::timestamp(integer(value)?, *unit, "", out),
+            Kind::Instant(unit) => time::timestamp(integer(value)?, *unit, "Z", out),
+            Kind::Duration(unit) => time::duration(integer(value)?, *unit, out),
+            Kind::Zoned => time::tidy(&json::unquoted(value)?, out),
+            Kind::FalselyZoned => time::tidy(json::unquoted(value)?.trim_end_matches('Z'), out),
+            Kind::Structured => time::structured(value, out)?,
+            Kind::StructuredDuration => time::structured_duration(value, out)?,
+            // MySQL can hold an empty JSON column. What is not JSON stays a string.
+            Kind::Json => out.push_str(json::checked(&json::unquoted(value)?).unwrap_or(value)),
+            Kind::Array(item) => {
+                json::rewrite_array(value, out, |value, out| item.convert(value, out))?
+            }
+            Kind::Tuple(items) => {
+                let mut items = items.iter();
+                json::rewrite_array(value, out, |value, out| {
+                    items.next().unwrap_or(&PLAIN).convert(value, out)
+                })?;
+            }
+            Kind::MapEntry(parts) => {
+                out.push('[');
+                for (name, part) in ["key", "value"].into_iter().zip(parts.iter()) {
+                    json::push_separator(out);
+                    part.convert(json::member(value, name)?.unwrap_or("null"), out)?;
+                }
+                out.push(']');
+            }
+            Kind::Map(_) | Kind::Struct(_) => {
+                json::rewrite_object(value, out, |name, value, out| {
+                    json::push_name(out, name);
+                    self.member(name).convert(value, out)
+                })?
+            }
+        }
+        Ok(())
+    }
+
+    fn array(item: Self) -> Self {
+        if item.is_plain() { item } else { Self(Kind::Array(Box::new(item))) }
+    }
+
+    fn map(values: Self) -> Self {
+        if values.is_plain() { values } else { Self(Kind::Map(Box::new(values))) }
+    }
+
+    pub(crate) fn record(members: impl Iterator<Item = (String, Self)>) -> Self {
+        let columns = Columns(members.filter(|(_, member)| !member.is_plain()).collect());
+        Self(if columns.is_empty() { Kind::Plain } else { Kind::Struct(columns) })
+    }
+}
+
+fn integer(value: &str) -> Result<i64, DecodeError> {
+    value.parse().map_err(|_| DecodeError::bad("its type is encoded as an integer, but it is none"))
+}
