@@ -1,0 +1,180 @@
+//! A configuration, checked and bound to its connectors, and the ways to run it.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, anyhow, bail};
+use ifnewer_connectors::Registry;
+use ifnewer_store::{Keyspace, Store};
+use tokio::runtime::Runtime;
+
+use crate::config::advice;
+use crate::job::Job;
+use crate::kafka::{self, Kafka};
+use crate::outage::{PATIENCE, persist};
+use crate::pipeline::{Tally, Verdict};
+use crate::projection::Projection;
+use crate::{Config, Connectors, Shutdown, Summary, Until, file};
+
+/// Every projection of a configuration. Its calls block, and must not be made from async code.
+pub struct App {
+    pub(crate) projections: Vec<Arc<Projection>>,
+    pub(crate) store: Store,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) runtime: Runtime,
+    pub(crate) witness: Option<mpsc::Sender<Verdict>>,
+    kafka: Option<Kafka>,
+    decode_threads: usize,
+}
+
+/// One entity of one projection, as a command names it.
+pub(crate) struct Target {
+    pub projection: Arc<Projection>,
+    pub keyspaces: Vec<Keyspace>,
+}
+
+impl App {
+    /// Checks everything that can be checked without a server.
+    pub fn new(config: &Config, connectors: &Connectors) -> Result<Self> {
+        let root = &config.root;
+        let registry = Registry::new(&config.registry)
+            .map_err(|message| root.fault_from("registry", message))?;
+        let claims = Arc::default();
+        let projections = root.children("projections")?.into_iter().map(|(name, section)| {
+            Projection::new(name, &section, connectors, &registry, Arc::clone(&claims))
+                .map(Arc::new)
+        });
+        let projections: Vec<_> = projections.collect::<Result<_>>()?;
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers = projections.len().min(cores);
+        Ok(Self {
+            projections,
+            store: Store::redis(config.redis.url.expose())
+                .map_err(|error| root.fault("redis.url", error))?,
+            shutdown: Shutdown::default(),
+            runtime: tokio::runtime::Builder::new_multi_thread()
+                .worker_threads(workers)
+                .enable_all()
+                .build()?,
+            witness: None,
+            kafka: config.kafka.as_ref().map(|kafka| Kafka::new(kafka, root)).transpose()?,
+            // One core is left to fetching and writing.
+            decode_threads: config.decode_threads.map_or((cores - 1).clamp(1, 8), usize::from),
+        })
+    }
+
+    /// Writes to `store` instead of the configured Redis.
+    pub fn with_store(self, store: Store) -> Self {
+        Self { store, ..self }
+    }
+
+    /// The handle that ends a run from another thread.
+    pub fn shutdown(&self) -> Shutdown {
+        self.shutdown.clone()
+    }
+
+    /// Consumes every projection's topics. If one projection fails, the others are shut down.
+    pub fn run(&self, until: Until) -> Result<Summary> {
+        let kafka = self.kafka()?;
+        self.each_job((until == Until::End).then_some(PATIENCE), |job| {
+            kafka::consume(kafka, job, until)
+        })
+    }
+
+    /// Reads a file of `kcat -J` lines instead. Kafka is not contacted.
+    pub fn run_file(&self, path: &Path) -> Result<Summary> {
+        if self.projections.len() > 1 && path.exists() && !path.is_file() {
+            bail!(
+                "each projection reads {} for itself, so it must be a regular file",
+                path.display()
+            );
+        }
+        let unmatched = Mutex::new(None);
+        let summary = self.each_job(Some(PATIENCE), |job| {
+            let topic = file::consume(path, job)?;
+            *unmatched.lock().unwrap_or_else(PoisonError::into_inner) = topic;
+            Ok(())
+        })?;
+        match unmatched.into_inner().unwrap_or_else(PoisonError::into_inner) {
+            Some(topic) if summary.records == 0 => bail!(
+                "{} has records of {topic}, but no projection's topics match any",
+                path.display()
+            ),
+            _ => Ok(summary),
+        }
+    }
+
+    pub(crate) fn kafka(&self) -> Result<&Kafka> {
+        self.kafka
+            .as_ref()
+            .context("the configuration has no [kafka] table; add one with brokers and group")
+    }
+
+    /// Finds `NAME`, or `NAME.ENTITY` for a projection of many tables.
+    pub(crate) fn target(&self, name: &str) -> Result<Target> {
+        let found = self.projections.iter().filter_map(|projection| {
+            match name.strip_prefix(&projection.name)? {
+                "" => Some((projection, projection.only_entity())),
+                rest => Some((projection, Some(rest.strip_prefix('.')?))),
+            }
+        });
+        let (projection, entity) =
+            found.max_by_key(|(projection, _)| projection.name.len()).ok_or_else(|| {
+                anyhow!(
+                    "there is no projection {name:?}; {}",
+                    advice(name, self.projections.iter().map(|projection| &*projection.name))
+                )
+            })?;
+        let entity = entity
+            .with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))?;
+        Ok(Target { projection: projection.clone(), keyspaces: projection.keyspaces(entity)? })
+    }
+
+    /// Waits for Redis for at most `limit`, or until a shutdown.
+    pub(crate) fn reach_redis(&self, limit: Option<Duration>) -> Result<()> {
+        let ping = || async {
+            if self.shutdown.is_requested() { Ok(()) } else { self.store.ping().await }
+        };
+        Ok(self.runtime.block_on(persist(limit, ping))?)
+    }
+
+    fn each_job(
+        &self,
+        patience: Option<Duration>,
+        work: impl Fn(&Job) -> Result<()> + Sync,
+    ) -> Result<Summary> {
+        self.reach_redis(patience)?;
+        let run = |projection: &Arc<Projection>| {
+            let _span = tracing::error_span!("projection", name = %projection.name).entered();
+            let job = Job {
+                projection: projection.clone(),
+                store: self.store.clone(),
+                tally: Arc::new(self.witness.clone().map(Tally::witnessed_by).unwrap_or_default()),
+                decode_threads: self.decode_threads,
+                runtime: self.runtime.handle().clone(),
+                shutdown: self.shutdown.clone(),
+            };
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&job)));
+            match result.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
+                // A shutdown also ends the waiting for Kafka, with the last failure.
+                Err(error) if !(error.is::<kafka::Failure>() && self.shutdown.is_requested()) => {
+                    self.shutdown.request();
+                    Err(error.context(format!("projection {}", projection.name)))
+                }
+                _ => {
+                    tracing::info!("{}", job.tally.summary());
+                    Ok(job.tally.summary())
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                self.projections.iter().map(|projection| scope.spawn(|| run(projection))).collect();
+            threads.into_iter().try_fold(Summary::default(), |mut total, thread| {
+                total += thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+                Ok(total)
+            })
+        })
+    }
+}

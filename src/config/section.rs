@@ -1,0 +1,140 @@
+//! A table of settings that knows where each came from, and words the mistakes in it.
+
+use std::fmt::Display;
+
+use anyhow::{Error, Result, anyhow};
+use config::{ConfigError, Map, Value, ValueKind};
+use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Section {
+    /// Empty, or ending in a dot.
+    path: String,
+    table: Map<String, Value>,
+    origin: String,
+}
+
+impl Section {
+    pub(super) fn root(table: Map<String, Value>, origin: String) -> Self {
+        Self { path: String::new(), table, origin }
+    }
+
+    /// The tables inside the table `name`.
+    pub(crate) fn children(&self, name: &str) -> Result<Vec<(String, Self)>> {
+        let Some(ValueKind::Table(children)) = self.table.get(name).map(|value| &value.kind) else {
+            return Ok(Vec::new());
+        };
+        let child = |(key, value): (&String, &Value)| match &value.kind {
+            ValueKind::Table(table) => {
+                let origin = value.origin().unwrap_or(&self.origin).to_owned();
+                Ok((
+                    key.clone(),
+                    Self {
+                        path: format!("{}{name}.{key}.", self.path),
+                        table: table.clone(),
+                        origin,
+                    },
+                ))
+            }
+            _ => Err(self.fault(
+                &format!("{name}.{key}"),
+                format_args!("expected a table, as in [{}{name}.NAME]", self.path),
+            )),
+        };
+        children.iter().map(child).collect()
+    }
+
+    /// Splits off the settings that `names` does not list.
+    pub(crate) fn split(&self, names: &[&str]) -> (Self, Self) {
+        let (listed, rest) =
+            self.table.clone().into_iter().partition(|(name, _)| names.contains(&name.as_str()));
+        (Self { table: listed, ..self.clone() }, Self { table: rest, ..self.clone() })
+    }
+
+    /// `neighbours` are further names that a misspelt one may have meant.
+    pub(crate) fn read<T: DeserializeOwned>(&self, neighbours: &[&str]) -> Result<T> {
+        serde_path_to_error::deserialize(Value::from(self.table.clone())).map_err(|error| {
+            let keys = error.path().iter().filter_map(|segment| match segment {
+                Segment::Map { key } => Some(key.as_str()),
+                _ => None,
+            });
+            let mut setting = keys.collect::<Vec<_>>().join(".");
+            let message = message(error.inner());
+            if let Some(missing) = message.strip_prefix("missing field ") {
+                setting = format!("{setting}.{}", missing.trim_matches('`'));
+                return self
+                    .fault(setting.trim_start_matches('.'), "it is missing, and has no default");
+            }
+            self.fault(&setting, reworded(&message, neighbours))
+        })
+    }
+
+    /// An error about `setting`, a dotted path below this table.
+    pub(crate) fn fault(&self, setting: &str, problem: impl Display) -> Error {
+        let origin = origin(&self.table, setting).unwrap_or(&self.origin);
+        anyhow!(
+            "{} in {origin}: {problem}",
+            format!("{}{setting}", self.path).trim_end_matches('.')
+        )
+    }
+
+    /// An error from a message of the form `setting: problem`, about the table `within`.
+    pub(crate) fn fault_from(&self, within: &str, message: impl Display) -> Error {
+        let message = message.to_string();
+        let named = message.split_once(": ").filter(|(setting, _)| !setting.contains(' '));
+        let (setting, problem) = named.unwrap_or(("", &message));
+        self.fault(format!("{within}.{setting}").trim_matches('.'), problem)
+    }
+}
+
+fn origin<'a>(table: &'a Map<String, Value>, setting: &str) -> Option<&'a str> {
+    if let Some(value) = table.get(setting) {
+        return value.origin();
+    }
+    let (first, rest) = setting.split_once('.')?;
+    let value = table.get(first)?;
+    let ValueKind::Table(inner) = &value.kind else { return value.origin() };
+    origin(inner, rest).or(value.origin())
+}
+
+/// Never the value that was found, which may be a secret in the wrong place.
+fn message(error: &ConfigError) -> String {
+    match error {
+        ConfigError::At { error, .. } => message(error),
+        ConfigError::Type { expected, .. } => format!("expected {expected}"),
+        ConfigError::NotFound(name) => {
+            format!("missing field `{}`", name.rsplit('.').next().unwrap_or(name))
+        }
+        other => {
+            let text = other.to_string();
+            match text.rsplit_once(", expected ").filter(|_| text.starts_with("invalid ")) {
+                Some((_, expected)) if expected.starts_with("struct") => "expected a table".into(),
+                Some((_, expected)) => format!("expected {expected}"),
+                None => text,
+            }
+        }
+    }
+}
+
+/// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.
+fn reworded(message: &str, neighbours: &[&str]) -> String {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let (what, neighbours) = match message.split('`').next() {
+        Some("unknown field ") => ("there is no such setting", neighbours),
+        Some("unknown variant ") => ("there is no such value", &[][..]),
+        _ => return message.to_owned(),
+    };
+    let typed = quoted.next().unwrap_or_default();
+    format!("{what}; {}", advice(typed, quoted.chain(neighbours.iter().copied())))
+}
+
+/// The one of `known` that is near to `typed`, or else all of them.
+pub(crate) fn advice<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let known: Vec<_> = known.collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
+    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+        Some(near) if likeness(near) > 0.82 => format!("did you mean {near:?}?"),
+        _ => format!("choose from {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,69 @@
+//! Consumes a projection's topics as a member of its group.
+
+use std::sync::mpsc;
+
+use anyhow::{Context as _, Result, bail};
+
+use super::catalog::Topics;
+use super::offsets::places;
+use super::session::{Ending, Session};
+use super::start::{Refusal, Span};
+use super::watch::{persist, watch};
+use super::{Catalog, Kafka};
+use crate::job::{Job, Until};
+use crate::outage::PATIENCE;
+
+pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
+    let (projection, shutdown) = (&job.projection, &job.shutdown);
+    let catalog = Catalog::new(kafka, &projection.name)?;
+    let limit = (until == Until::End).then_some(PATIENCE);
+    loop {
+        let topics = persist(shutdown, limit, || catalog.topics(&projection.topics))?;
+        check_present(job, &topics, until)?;
+        let places = places(&topics);
+        let spans = persist(shutdown, limit, || Span::read(&catalog, &places, &topics))?;
+        for ((topic, number), span) in places.iter().zip(&spans) {
+            projection.claim(topic)?;
+            match span.start(projection.settings.allow_partial_view) {
+                // Records that were missed stop their partition alone, once it is assigned.
+                Err(refusal @ (Refusal::Partial(_) | Refusal::Ahead { .. })) => {
+                    bail!("topic {topic} partition {number} is refused: {refusal}");
+                }
+                Ok(_) | Err(Refusal::Missed { .. }) => {}
+            }
+        }
+        let ends = (until == Until::End)
+            .then(|| places.into_iter().zip(spans.iter().map(|span| span.end)).collect());
+
+        let consumer = kafka.consumer(&projection.name)?;
+        let ending = std::thread::scope(|scope| {
+            let ((news, arrivals), (alive, stop)) = (mpsc::channel(), mpsc::channel::<()>());
+            let (catalog, span) = (&catalog, tracing::Span::current());
+            scope.spawn(move || span.in_scope(|| watch(catalog, &projection.topics, &news, &stop)));
+            let session =
+                Session::new(job, &consumer, catalog, ends).context("the consumer has no group");
+            let ending = session?.run(topics, &arrivals);
+            drop(alive);
+            ending
+        })?;
+        if ending == Ending::Done {
+            return Ok(());
+        }
+    }
+}
+
+fn check_present(job: &Job, topics: &Topics, until: Until) -> Result<()> {
+    let selector = &job.projection.topics;
+    let problem = match selector.names().iter().find(|name| !topics.contains_key(*name)) {
+        Some(name) => format!("the topic {name} does not exist"),
+        None if topics.is_empty() => {
+            format!("no topic matches {}", job.projection.settings.topics.join(", "))
+        }
+        None => return Ok(()),
+    };
+    if until == Until::End {
+        bail!("{problem}; check the projection's topics");
+    }
+    tracing::warn!("{problem}; waiting, as Debezium creates a topic with its first record");
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! A consumer's events, straight from librdkafka.
+//!
+//! The safe wrapper's errors and ends of partitions do not name their topic, it runs rebalances
+//! inside its poll, and it allocates and reads the clock for every record.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use ifnewer_connectors::{Headers, Record};
+use rdkafka::bindings as rd;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::Place;
+use super::client::Consumer;
+use crate::pipeline::{Incoming, Partition};
+
+pub(super) enum Event<'c> {
+    Record(Message<'c>),
+    /// The partition has nothing more before this offset.
+    End(Place, u64),
+    /// It must be answered with an assign call.
+    Assign(Vec<Place>),
+    /// It must be answered with an unassign call.
+    Revoke(Vec<Place>),
+    CommitFailed(RDKafkaErrorCode),
+    Error {
+        code: RDKafkaErrorCode,
+        text: String,
+        place: Option<Place>,
+        is_fatal: bool,
+    },
+    /// Nothing that needs an answer.
+    Other,
+}
+
+pub(super) struct Events<'c> {
+    queue: NonNull<rd::rd_kafka_queue_t>,
+    consumer: PhantomData<&'c Consumer>,
+}
+
+impl<'c> Events<'c> {
+    /// `None` if the consumer has no group.
+    pub(super) fn of(consumer: &'c Consumer) -> Option<Self> {
+        // SAFETY: the client is alive for `'c`, and the handle is given back in `drop`.
+        let queue = unsafe { rd::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
+        Some(Self { queue: NonNull::new(queue)?, consumer: PhantomData })
+    }
+
+    pub(super) fn poll(&self, timeout: Duration) -> Option<Event<'c>> {
+        let timeout = timeout.as_millis().try_into().unwrap_or(i32::MAX);
+        // SAFETY: the queue is alive. Each accessor is called only for the type of event that has
+        // it, and what it returns is copied, or kept together with the event.
+        unsafe {
+            let event =
+                OwnedEvent(NonNull::new(rd::rd_kafka_queue_poll(self.queue.as_ptr(), timeout))?);
+            let raw = event.0.as_ptr();
+            let code = || RDKafkaErrorCode::from(rd::rd_kafka_event_error(raw));
+            Some(match rd::rd_kafka_event_type(raw) {
+                rd::RD_KAFKA_EVENT_FETCH => match rd::rd_kafka_event_message_next(raw).as_ref() {
+                    Some(message) => {
+                        Event::Record(Message { message, _event: event, consumer: PhantomData })
+                    }
+                    None => Event::Other,
+                },
+                rd::RD_KAFKA_EVENT_REBALANCE => {
+                    let list = &*rd::rd_kafka_event_topic_partition_list(raw);
+                    let places =
+                        slice(list.elems, list.cnt.try_into().unwrap_or(0)).unwrap_or_default();
+                    let places = places.iter().map(|at| (text(at.topic), at.partition)).collect();
+                    if code() == RDKafkaErrorCode::AssignPartitions {
+                        Event::Assign(places)
+                    } else {
+                        Event::Revoke(places)
+                    }
+                }
+                rd::RD_KAFKA_EVENT_OFFSET_COMMIT if code() != RDKafkaErrorCode::NoError => {
+                    Event::CommitFailed(code())
+                }
+                rd::RD_KAFKA_EVENT_ERROR => {
+                    let at = NonNull::new(rd::rd_kafka_event_topic_partition(raw)).map(|at| {
+                        let found =
+                            ((text(at.as_ref().topic), at.as_ref().partition), at.as_ref().offset);
+                        rd::rd_kafka_topic_partition_destroy(at.as_ptr());
+                        found
+                    });
+                    match (code(), at) {
+                        (RDKafkaErrorCode::PartitionEOF, Some((place, end))) => {
+                            Event::End(place, end.try_into().unwrap_or(0))
+                        }
+                        (code, at) => Event::Error {
+                            code,
+                            text: text(rd::rd_kafka_event_error_string(raw)),
+                            place: at.map(|(place, _)| place),
+                            is_fatal: rd::rd_kafka_event_error_is_fatal(raw) != 0,
+                        },
+                    }
+                }
+                rd::RD_KAFKA_EVENT_LOG => {
+                    let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
+                    rd::rd_kafka_event_log(raw, &mut facility, &mut line, &mut level);
+                    tracing::debug!("librdkafka {}: {}", text(facility), text(line));
+                    Event::Other
+                }
+                _ => Event::Other,
+            })
+        }
+    }
+}
+
+impl Drop for Events<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and is not used again.
+        unsafe { rd::rd_kafka_queue_destroy(self.queue.as_ptr()) }
+    }
+}
+
+pub(super) struct OwnedEvent(pub NonNull<rd::rd_kafka_event_t>);
+
+impl Drop for OwnedEvent {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and is not used again.
+        unsafe { rd::rd_kafka_event_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// A record in librdkafka's fetch buffer.
+pub(crate) struct Message<'c> {
+    message: *const rd::rd_kafka_message_t,
+    _event: OwnedEvent,
+    consumer: PhantomData<&'c Consumer>,
+}
+
+// SAFETY: an event belongs to no thread. It is not `Sync`, as headers are parsed on first use.
+unsafe impl Send for Message<'_> {}
+
+impl Message<'_> {
+    fn raw(&self) -> &rd::rd_kafka_message_t {
+        // SAFETY: the event keeps it alive.
+        unsafe { &*self.message }
+    }
+
+    pub(super) fn topic(&self) -> &str {
+        // SAFETY: the message keeps its topic alive.
+        unsafe { CStr::from_ptr(rd::rd_kafka_topic_name(self.raw().rkt)) }
+            .to_str()
+            .unwrap_or_default()
+    }
+
+    pub(super) fn partition(&self) -> i32 {
+        self.raw().partition
+    }
+
+    pub(super) fn offset(&self) -> u64 {
+        self.raw().offset.cast_unsigned()
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.raw().len + self.raw().key_len
+    }
+}
+
+impl Incoming for Message<'_> {
+    fn record<'a>(&'a self, partition: &'a Partition) -> Record<'a> {
+        let raw = self.raw();
+        // SAFETY: the event keeps the key and the value alive.
+        let (timestamp_ms, key, value) = unsafe {
+            let timestamp = rd::rd_kafka_message_timestamp(self.message, ptr::null_mut());
+            (timestamp, slice(raw.key.cast(), raw.key_len), slice(raw.payload.cast(), raw.len))
+        };
+        let (topic, log) = (&partition.topic.name, partition.log);
+        Record { topic, log, offset: self.offset(), timestamp_ms, key, value, headers: self }
+    }
+}
+
+impl Headers for Message<'_> {
+    fn get(&self, index: usize) -> Option<(&[u8], Option<&[u8]>)> {
+        let (mut headers, mut name, mut value, mut len) =
+            (ptr::null_mut(), ptr::null(), ptr::null::<c_void>(), 0);
+        let is_ok = |status| RDKafkaErrorCode::from(status) == RDKafkaErrorCode::NoError;
+        // SAFETY: the headers belong to the message, and are read only after a success.
+        unsafe {
+            (is_ok(rd::rd_kafka_message_headers(self.message, &mut headers))
+                && is_ok(rd::rd_kafka_header_get_all(
+                    headers, index, &mut name, &mut value, &mut len,
+                )))
+            .then(|| (CStr::from_ptr(name).to_bytes(), slice(value.cast(), len)))
+        }
+    }
+}
+
+/// SAFETY: `start` is null, or points to `len` items that live for `'a`.
+pub(super) unsafe fn slice<'a, T>(start: *const T, len: usize) -> Option<&'a [T]> {
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start, len) })
+}
+
+/// SAFETY: `start` is null, or points to a C string.
+pub(super) unsafe fn text(start: *const c_char) -> String {
+    if start.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(start) }.to_string_lossy().into_owned()
+    }
+}

@@ -1,0 +1,63 @@
+//! Where a partition starts, and when it must not.
+
+use super::catalog::{Failure, Topics};
+use super::{Catalog, Edge, Place};
+
+/// A partition's offsets.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Span {
+    pub earliest: u64,
+    pub committed: Option<u64>,
+    pub end: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error(
+        "its beginning has expired (the earliest offset is {0}), so Redis would lack the rows that \
+         have not changed since. Set allow_partial_view = true for this projection to start all the \
+         same, and send Debezium's execute-snapshot signal to bring those rows back"
+    )]
+    Partial(u64),
+    #[error(
+        "the offsets from {next} to {earliest} expired before they were read, so Redis may hold \
+         outdated and deleted rows. To recover, stop the group, reset its offsets to the earliest, \
+         send Debezium's execute-snapshot signal, and then run ifnewer prune"
+    )]
+    Missed { next: u64, earliest: u64 },
+    #[error(
+        "the group is at offset {next}, past the end at {end}, so Kafka has lost records and will \
+         use their offsets again. To recover, raise key_version and use a new kafka.group"
+    )]
+    Ahead { next: u64, end: u64 },
+}
+
+impl Span {
+    pub(super) fn read(
+        catalog: &Catalog,
+        places: &[Place],
+        topics: &Topics,
+    ) -> Result<Vec<Self>, Failure> {
+        // In this order, a commit that moves meanwhile cannot seem to be out of range.
+        let earliest = catalog.edges(places, Edge::Earliest)?;
+        let committed = catalog.committed(places, topics)?;
+        let ends = catalog.edges(places, Edge::End)?;
+        let span = |place| Self {
+            earliest: earliest.get(place).copied().unwrap_or(0),
+            committed: committed.get(place).copied(),
+            end: ends.get(place).copied().unwrap_or(u64::MAX),
+        };
+        Ok(places.iter().map(span).collect())
+    }
+
+    pub(super) fn start(self, allow_partial_view: bool) -> Result<u64, Refusal> {
+        let Self { earliest, end, .. } = self;
+        match self.committed {
+            None if earliest > 0 && !allow_partial_view => Err(Refusal::Partial(earliest)),
+            None => Ok(earliest),
+            Some(next) if next < earliest => Err(Refusal::Missed { next, earliest }),
+            Some(next) if next > end => Err(Refusal::Ahead { next, end }),
+            Some(next) => Ok(next),
+        }
+    }
+}

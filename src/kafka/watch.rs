@@ -1,0 +1,54 @@
+//! Asks Kafka until it answers, and keeps an eye on the topics.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use super::Catalog;
+use super::catalog::{Failure, Topics};
+use crate::outage::Outage;
+use crate::shutdown::Shutdown;
+use crate::topics::Selector;
+
+const INTERVAL: Duration = Duration::from_secs(3);
+
+/// Repeats `request` while Kafka is unavailable, for at most `limit`, or until a shutdown.
+pub(crate) fn persist<T>(
+    shutdown: &Shutdown,
+    limit: Option<Duration>,
+    request: impl Fn() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let mut outage = Outage::default();
+    loop {
+        match request() {
+            Ok(answer) => {
+                outage.over();
+                return Ok(answer);
+            }
+            Err(failure @ Failure::Unavailable { .. }) if !outage.has_lasted(limit) => {
+                if shutdown.wait(outage.failed(&failure)) {
+                    return Err(failure);
+                }
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+}
+
+/// Sends the selected topics every few seconds, until `stop` is dropped.
+pub(super) fn watch(
+    catalog: &Catalog,
+    selector: &Selector,
+    news: &mpsc::Sender<Topics>,
+    stop: &mpsc::Receiver<()>,
+) {
+    let mut outage = Outage::default();
+    while stop.recv_timeout(INTERVAL) != Err(mpsc::RecvTimeoutError::Disconnected) {
+        match catalog.topics(selector) {
+            Ok(topics) => {
+                outage.over();
+                let _ = news.send(topics);
+            }
+            Err(failure) => drop(outage.failed(&failure)),
+        }
+    }
+}

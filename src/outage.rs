@@ -1,0 +1,91 @@
+//! Backing off while something is away, without filling the log.
+
+use std::fmt::Display;
+use std::time::{Duration, Instant};
+
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
+use ifnewer_store::Error;
+use tracing::{info, warn};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
+const REMINDER: Duration = Duration::from_secs(30);
+
+/// How long a command that is meant to end waits for its first contact with a server.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(crate) struct Outage(Option<Ongoing>);
+
+struct Ongoing {
+    since: Instant,
+    last_logged: Instant,
+    failures: u64,
+    waits: ExponentialBackoff,
+}
+
+impl Outage {
+    /// Notes a failure, and says how long to wait.
+    pub(crate) fn failed(&mut self, error: &dyn Display) -> Duration {
+        let now = Instant::now();
+        let ongoing = self.0.get_or_insert_with(|| {
+            warn!("{error}; retrying");
+            let waits = ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(20))
+                .with_max_delay(LONGEST_WAIT / 2)
+                .with_factor(2.0)
+                .with_jitter()
+                .without_max_times();
+            Ongoing { since: now, last_logged: now, failures: 0, waits: waits.build() }
+        });
+        ongoing.failures += 1;
+        if now - ongoing.last_logged >= REMINDER {
+            ongoing.last_logged = now;
+            warn!(
+                "{error}; {} failures in {} s",
+                ongoing.failures,
+                (now - ongoing.since).as_secs()
+            );
+        }
+        ongoing.waits.next().unwrap_or(LONGEST_WAIT)
+    }
+
+    pub(crate) fn over(&mut self) {
+        if let Some(ongoing) = self.0.take() {
+            info!("recovered after {:.1} s", ongoing.since.elapsed().as_secs_f64());
+        }
+    }
+
+    pub(crate) fn has_lasted(&self, limit: Option<Duration>) -> bool {
+        self.0.as_ref().zip(limit).is_some_and(|(ongoing, limit)| ongoing.since.elapsed() >= limit)
+    }
+
+    /// Waits if `error` may pass and has not lasted for `limit`. Otherwise it is final.
+    pub(crate) async fn wait_out(
+        &mut self,
+        error: Error,
+        limit: Option<Duration>,
+    ) -> Result<(), Error> {
+        if !matches!(error, Error::Unavailable { .. }) || self.has_lasted(limit) {
+            return Err(error);
+        }
+        tokio::time::sleep(self.failed(&error)).await;
+        Ok(())
+    }
+}
+
+/// Repeats `call` for as long as Redis is unavailable, or for `limit`.
+pub(crate) async fn persist<T, F>(limit: Option<Duration>, call: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    let mut outage = Outage::default();
+    loop {
+        match call().await {
+            Ok(value) => {
+                outage.over();
+                return Ok(value);
+            }
+            Err(error) => outage.wait_out(error, limit).await?,
+        }
+    }
+}

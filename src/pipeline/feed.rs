@@ -1,0 +1,121 @@
+//! A source's end of the pipeline. It holds bounded memory, and never blocks for long.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+
+use super::chunk::Chunk;
+use super::{Decoder, Incoming, Partition};
+use crate::outage::Outage;
+
+/// The decoded memory that may be waiting or in flight. The writer takes up to half at a time.
+pub(super) const WINDOW_BYTES: usize = 8 << 20;
+
+// What one thread decodes at a time: enough to make the handover cheap, and little enough to be in
+// the processor's cache.
+const ROUND_RECORDS: usize = 512;
+const ROUND_BYTES: usize = 512 << 10;
+
+/// A chunk, and its share of the window.
+pub(super) type Parcel = (Chunk, OwnedSemaphorePermit);
+
+pub(crate) struct Feed<M> {
+    decoder: Decoder,
+    raw: Vec<(Arc<Partition>, M)>,
+    raw_bytes: usize,
+    /// These follow `raw`.
+    reached: Vec<Chunk>,
+    ready: VecDeque<Chunk>,
+    window: Arc<Semaphore>,
+    writer: mpsc::UnboundedSender<Parcel>,
+    runtime: Handle,
+    outage: Outage,
+    next_try: Option<Instant>,
+}
+
+impl<M: Incoming> Feed<M> {
+    pub(super) fn new(
+        decoder: Decoder,
+        writer: mpsc::UnboundedSender<Parcel>,
+        runtime: Handle,
+    ) -> Self {
+        let (raw, raw_bytes, reached, ready, outage, next_try) = Default::default();
+        let window = Arc::new(Semaphore::new(WINDOW_BYTES));
+        Self { decoder, raw, raw_bytes, reached, ready, window, writer, runtime, outage, next_try }
+    }
+
+    pub(crate) fn push(&mut self, partition: Arc<Partition>, record: M, size: usize) {
+        self.raw.push((partition, record));
+        self.raw_bytes += size;
+    }
+
+    /// Says that `partition` has no more records before `next_offset`.
+    pub(crate) fn reach(&mut self, partition: Arc<Partition>, next_offset: u64) {
+        self.reached.push(Chunk::reaching(partition, next_offset));
+    }
+
+    /// Whether it is time to [`Self::flush`].
+    pub(crate) fn is_full(&self) -> bool {
+        let threads = self.decoder.threads();
+        self.raw.len() >= ROUND_RECORDS * threads || self.raw_bytes >= ROUND_BYTES * threads
+    }
+
+    /// Hands everything to the writer. `false` if some is left after `patience`, because Redis or
+    /// the schema registry is slow or away.
+    pub(crate) fn flush(&mut self, patience: Duration) -> Result<bool> {
+        if self.writer.is_closed() {
+            bail!("the writer has stopped");
+        }
+        if !self.raw.is_empty() && !self.decode(patience) {
+            return Ok(false);
+        }
+        self.ready.extend(self.reached.drain(..));
+        while let Some(chunk) = self.ready.pop_front() {
+            let Some(permit) = self.reserve(chunk.weight().min(WINDOW_BYTES), patience) else {
+                self.ready.push_front(chunk);
+                return Ok(false);
+            };
+            // If the writer has just failed, the next call says so.
+            let _ = self.writer.send((chunk, permit));
+        }
+        Ok(true)
+    }
+
+    /// As [`Self::flush`], and then waits until Redis has confirmed it all.
+    pub(crate) fn drain(&mut self, patience: Duration) -> Result<bool> {
+        Ok(self.flush(patience)?
+            && self.reserve(WINDOW_BYTES, patience).is_some()
+            && self.flush(patience)?)
+    }
+
+    fn decode(&mut self, patience: Duration) -> bool {
+        if let Some(next_try) = self.next_try {
+            std::thread::sleep(next_try.saturating_duration_since(Instant::now()).min(patience));
+            if Instant::now() < next_try {
+                return false;
+            }
+        }
+        match self.decoder.decode(&mut self.raw) {
+            Ok(chunks) => {
+                self.outage.over();
+                self.ready.extend(chunks);
+                self.raw.clear();
+                (self.raw_bytes, self.next_try) = (0, None);
+            }
+            Err(what) => self.next_try = Some(Instant::now() + self.outage.failed(&what)),
+        }
+        self.raw.is_empty()
+    }
+
+    fn reserve(&self, bytes: usize, patience: Duration) -> Option<OwnedSemaphorePermit> {
+        let bytes = u32::try_from(bytes).ok()?;
+        self.window.clone().try_acquire_many_owned(bytes).ok().or_else(|| {
+            let wait = self.window.clone().acquire_many_owned(bytes);
+            self.runtime.block_on(async { tokio::time::timeout(patience, wait).await }).ok()?.ok()
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! An entity's floor: the TRUNCATE and the `prune` below which no row is alive.
+//!
+//! It is kept in Redis, because a TRUNCATE reaches one partition and concerns all of them.
+
+use ifnewer_store::{ChangeVersion, Entry, Error, Keyspace, Position, Store, Version};
+use serde::{Deserialize, Serialize};
+
+use crate::outage::persist;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Floor {
+    pub truncate: Option<Truncate>,
+    /// A Kafka timestamp.
+    pub pruned_before_ms: Option<i64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Truncate {
+    pub place: ChangeVersion,
+    pub state: State,
+}
+
+/// The stored value. The stored version is the place.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct State {
+    pub sent_us: i64,
+    pub swept: bool,
+}
+
+impl Floor {
+    pub(super) fn keys(keyspace: &Keyspace) -> [String; 2] {
+        ["truncated", "pruned"].map(|what| keyspace.bookkeeping_key(what))
+    }
+
+    pub(super) async fn read_all(
+        store: &Store,
+        keyspaces: &[&Keyspace],
+    ) -> Result<Vec<Self>, Error> {
+        let keys: Vec<String> =
+            keyspaces.iter().flat_map(|keyspace| Self::keys(keyspace)).collect();
+        let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+        let entries = persist(None, || store.entries(&keys)).await?;
+        let entries: Vec<_> = entries.into_iter().map(|entry| entry.ok().flatten()).collect();
+        Ok(entries.chunks(2).map(|pair| Self::from_entries(&pair[0], &pair[1])).collect())
+    }
+
+    fn from_entries(truncated: &Option<Entry>, pruned: &Option<Entry>) -> Self {
+        let truncate = truncated.as_ref().and_then(|entry| {
+            Some(Truncate {
+                place: entry.origin?,
+                state: serde_json::from_str(entry.value.as_ref()?).ok()?,
+            })
+        });
+        let pruned_before_ms = pruned.as_ref().and_then(|entry| match entry.version {
+            Version::Number(time) => Some(time.parts()[0]),
+            Version::Change(_) => None,
+        });
+        Self { truncate, pruned_before_ms }
+    }
+
+    /// Whether a row from `origin` has been removed.
+    pub(super) fn covers(&self, origin: &ChangeVersion) -> bool {
+        self.pruned_before_ms.is_some_and(|before| origin.timestamp_ms() < before)
+            || self.truncate.is_some_and(|truncate| truncate.covers(origin))
+    }
+}
+
+impl Truncate {
+    /// Whether `other` is this TRUNCATE sent again, or an earlier one.
+    pub(super) fn includes(&self, other: &ChangeVersion) -> bool {
+        let source = |place: &ChangeVersion| (place.source_time_us(), place.position());
+        source(other) == source(&self.place) || self.covers(other)
+    }
+
+    fn covers(&self, row: &ChangeVersion) -> bool {
+        let floor = &self.place;
+        let made = row.source_time_us().cmp(&floor.source_time_us());
+        let appended = row.timestamp_ms().cmp(&floor.timestamp_ms());
+        let is_lower = match (row.position(), floor.position()) {
+            // A snapshot's source time is when it began, or is not the database's at all.
+            (Position::Snapshot { sent_us }, _) if sent_us > 0 && self.state.sent_us > 0 => {
+                return sent_us < self.state.sent_us.cast_unsigned();
+            }
+            // TRUNCATE locks its table, so `lsn` alone orders it against that table's rows.
+            (Position::Wal { lsn, .. }, Position::Wal { lsn: floor, .. }) => lsn < floor,
+            (own, floor) if own.is_comparable_with(&floor) => own.is_below(&floor),
+            _ if row.log() == floor.log() && row.offset() < floor.offset() => return true,
+            _ if row.source_time_us() > 0 => return made.is_lt(),
+            _ => return appended.is_lt(),
+        };
+        // Two of three must agree. Positions start again when a database is restored, MySQL's time
+        // is that of the statement's start, and a repeat is appended late.
+        if is_lower { made.is_le() || appended.is_le() } else { made.is_lt() && appended.is_lt() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ifnewer_store::Log;
+
+    use super::*;
+
+    fn change(appended_ms: i64, made_us: i64, lsn: u64) -> ChangeVersion {
+        ChangeVersion::new(Log::new(b"t", 1), 0, appended_ms)
+            .with_source(made_us, Position::Wal { commit: None, lsn })
+    }
+
+    #[test]
+    fn a_truncate_covers_what_came_before_it_and_nothing_else() {
+        let truncate =
+            Truncate { place: change(50, 500, 5000), state: State { sent_us: 777, swept: true } };
+        let snapshot = |sent_us| change(0, 0, 0).with_source(400, Position::Snapshot { sent_us });
+        for (row, is_covered, what) in [
+            (change(49, 499, 4999), true, "an earlier row"),
+            (change(50, 500, 4999), true, "earlier in the same transaction"),
+            (change(50, 500, 5001), false, "later in the same transaction"),
+            (change(90, 499, 4999), true, "an earlier row, repeated"),
+            (change(49, 501, 4999), true, "a row that the truncate waited for"),
+            (change(51, 499, 5001), false, "a later row after the clock stepped back"),
+            (change(90, 900, 10), false, "a row after a restore"),
+            (change(10, 100, 9000), true, "a row before a restore"),
+            (snapshot(776), true, "an earlier snapshot"),
+            (snapshot(778), false, "a later snapshot"),
+        ] {
+            assert_eq!(truncate.covers(&row), is_covered, "{what}");
+        }
+        assert!(truncate.includes(&change(99, 500, 5000)));
+    }
+}

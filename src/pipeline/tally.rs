@@ -1,0 +1,87 @@
+//! Counts what became of the records.
+
+use std::fmt;
+use std::ops::AddAssign;
+use std::sync::{Mutex, PoisonError, mpsc};
+
+use ifnewer_store::{ChangeVersion, Version};
+use serde::Serialize;
+
+/// What a run did. A record can make several changes, so the parts need not add up to `records`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Records read.
+    pub records: u64,
+    /// Values written, or overtaken by a newer change in the same batch.
+    pub written: u64,
+    /// The same for deletes.
+    pub deleted: u64,
+    /// Changes refused, because their key held one as new.
+    pub stale: u64,
+    /// Records that mean no change: heartbeats and their like, and the null after a delete.
+    pub passed_over: u64,
+    /// Bad records.
+    pub bad: u64,
+    /// Partitions that are stopped.
+    pub stopped: u64,
+}
+
+impl AddAssign for Summary {
+    fn add_assign(&mut self, more: Self) {
+        self.records += more.records;
+        self.written += more.written;
+        self.deleted += more.deleted;
+        self.stale += more.stale;
+        self.passed_over += more.passed_over;
+        self.bad += more.bad;
+        self.stopped += more.stopped;
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { records, written, deleted, stale, passed_over, bad, .. } = self;
+        write!(
+            formatter,
+            "{records} records: {written} written, {deleted} deleted, {stale} stale, {passed_over} passed over, {bad} bad"
+        )
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fate {
+    Written,
+    Deleted,
+    Stale(Version),
+}
+
+/// What became of one change.
+#[derive(Debug, Clone)]
+pub(crate) struct Verdict {
+    pub key: String,
+    pub value: String,
+    pub origin: ChangeVersion,
+    pub fate: Fate,
+}
+
+#[derive(Default)]
+pub(crate) struct Tally {
+    summary: Mutex<Summary>,
+    /// Gets the verdict on every change.
+    pub witness: Option<mpsc::Sender<Verdict>>,
+}
+
+impl Tally {
+    pub(crate) fn witnessed_by(witness: mpsc::Sender<Verdict>) -> Self {
+        Self { summary: Mutex::default(), witness: Some(witness) }
+    }
+
+    pub(crate) fn add(&self, more: Summary) {
+        *self.summary.lock().unwrap_or_else(PoisonError::into_inner) += more;
+    }
+
+    pub(crate) fn summary(&self) -> Summary {
+        *self.summary.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

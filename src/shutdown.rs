@@ -1,0 +1,29 @@
+//! The request to stop, which threads and tasks can both wait for.
+
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+/// Asks a run to drain, commit and return. Clones share the request.
+#[derive(Clone, Default)]
+pub struct Shutdown(Arc<(Mutex<bool>, Condvar)>);
+
+impl Shutdown {
+    /// Makes the request. It returns at once.
+    pub fn request(&self) {
+        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        self.0.1.notify_all();
+    }
+
+    /// Whether the request has been made.
+    pub fn is_requested(&self) -> bool {
+        self.wait(Duration::ZERO)
+    }
+
+    /// Waits for the request for at most `limit`, and says whether it came.
+    pub(crate) fn wait(&self, limit: Duration) -> bool {
+        let is_requested = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let waited =
+            self.0.1.wait_timeout_while(is_requested, limit, |is_requested| !*is_requested);
+        *waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+}

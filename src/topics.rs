@@ -1,0 +1,84 @@
+//! Which topics a projection reads, and the entity that each one feeds.
+
+use regex_lite::Regex;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Selector {
+    names: Vec<String>,
+    patterns: Vec<Regex>,
+}
+
+impl Selector {
+    /// No topic's name can hold `^` or `*`, so those mark a pattern.
+    pub(crate) fn new(entries: &[String]) -> Result<Self, String> {
+        let mut selector = Self { names: Vec::new(), patterns: Vec::new() };
+        for entry in entries {
+            let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-*".contains(&byte);
+            let pattern = if entry.starts_with('^') {
+                format!("^(?:{entry})$")
+            } else if entry.is_empty() || !entry.bytes().all(is_legal) {
+                return Err(format!(
+                    "{entry:?} is no topic name; begin a regular expression with ^"
+                ));
+            } else if entry.contains('*') {
+                format!("^{}$", regex_lite::escape(entry).replace(r"\*", ".*"))
+            } else {
+                selector.names.push(entry.clone());
+                continue;
+            };
+            selector
+                .patterns
+                .push(Regex::new(&pattern).map_err(|error| format!("{entry:?}: {error}"))?);
+        }
+        if entries.is_empty() { Err("name at least one topic".into()) } else { Ok(selector) }
+    }
+
+    /// The topics that are named in full.
+    pub(crate) fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub(crate) fn has_patterns(&self) -> bool {
+        !self.patterns.is_empty()
+    }
+
+    /// A pattern never takes in Kafka's own topics, or Debezium's heartbeats.
+    pub(crate) fn matches(&self, topic: &str) -> bool {
+        self.names.iter().any(|name| name == topic)
+            || !topic.starts_with("__")
+                && self.patterns.iter().any(|pattern| pattern.is_match(topic))
+    }
+}
+
+/// The schema and the table of `prefix.schema.table`.
+pub(crate) fn table(topic: &str) -> (&str, &str) {
+    let mut segments = topic.rsplit('.');
+    let table = segments.next().unwrap_or_default();
+    (segments.next().unwrap_or("default"), table)
+}
+
+/// Fills `{schema}` and `{table}` in.
+pub(crate) fn entity(template: &str, topic: &str) -> String {
+    let (schema, table) = table(topic);
+    template.replace("{schema}", schema).replace("{table}", table)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn patterns_match_whole_names_and_dots_are_text() {
+        let selector =
+            Selector::new(&["shop.public.*".into(), r"^crm\.(a|b)".into(), "*beat*".into()])
+                .unwrap();
+        for topic in ["shop.public.orders", "crm.a"] {
+            assert!(selector.matches(topic), "{topic}");
+        }
+        for topic in
+            ["shopXpublic.orders", "x.shop.public.orders", "crm.ab", "__debezium-heartbeat.shop"]
+        {
+            assert!(!selector.matches(topic), "{topic}");
+        }
+    }
+}
