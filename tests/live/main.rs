@@ -1,0 +1,9 @@
+//! Live databases, through Debezium and Kafka, into Redis, with the real binary.
+//!
+//! The servers come from `scripts/services up`; `scripts/test` starts its own.
+
+mod crash;
+mod mongodb;
+mod postgres;
+mod rig;
+mod writers;

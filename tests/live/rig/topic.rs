@@ -1,0 +1,105 @@
+//! A topic of one test, and what it holds, read without the product.
+
+use std::time::Duration;
+
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
+use serde_json::Value;
+
+use super::{eventually, service, wait_for};
+
+const PARTITIONS: i32 = 6;
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A record's JSON, without its inline schemas.
+pub struct Record {
+    pub key: Value,
+    pub value: Value,
+}
+
+pub struct Topic {
+    pub name: String,
+    admin: AdminClient<DefaultClientContext>,
+    reader: BaseConsumer,
+    records: Vec<Record>,
+}
+
+impl Topic {
+    pub fn create(name: &str) -> Self {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", service("KAFKA_BROKERS"));
+        let admin: AdminClient<_> = config.create().unwrap();
+        let topic = NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(1));
+        let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        runtime.block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
+
+        let reader: BaseConsumer = config
+            .set("group.id", name)
+            .set("enable.auto.commit", "false")
+            .set("fetch.wait.max.ms", "50")
+            .create()
+            .unwrap();
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_range(name, 0, PARTITIONS - 1);
+        partitions.set_all_offsets(Offset::Beginning).unwrap();
+        reader.assign(&partitions).unwrap();
+        Self { name: name.into(), admin, reader, records: Vec::new() }
+    }
+
+    /// Every record produced so far. Those of one key are in order.
+    pub fn records(&mut self) -> &[Record] {
+        let end = self.len();
+        wait_for("the topic's end", || {
+            while self.records.len() < end
+                && let Some(message) = self.reader.poll(Duration::from_millis(10))
+            {
+                let message = message.unwrap();
+                self.records.push(Record {
+                    key: payload(message.key()),
+                    value: payload(message.payload()),
+                });
+            }
+            self.records.len() >= end
+        });
+        &self.records
+    }
+
+    /// Waits until some record satisfies `wanted`.
+    pub fn await_record(&mut self, what: &str, wanted: impl Fn(&Record) -> bool) {
+        wait_for(what, || self.records().iter().any(&wanted));
+    }
+
+    /// How many records have been produced.
+    pub fn len(&self) -> usize {
+        let end = |partition| {
+            let watermarks = self.admin.inner().fetch_watermarks(&self.name, partition, TIMEOUT);
+            watermarks.map(|(_, end)| end as usize).map_err(|error| error.to_string())
+        };
+        eventually(|| (0..PARTITIONS).map(end).sum())
+    }
+
+    pub fn await_len(&self, len: usize) {
+        wait_for("more records", || self.len() >= len);
+    }
+
+    /// Waits until a consumer group has settled with this many members.
+    pub fn await_members(&self, group: &str, members: usize) {
+        wait_for("the consumers to share the topic", || {
+            let list = self.reader.fetch_group_list(Some(group), TIMEOUT).unwrap();
+            list.groups()
+                .iter()
+                .any(|group| group.state() == "Stable" && group.members().len() == members)
+        });
+    }
+}
+
+fn payload(bytes: Option<&[u8]>) -> Value {
+    let mut json = bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
+    match json.get("schema") {
+        Some(_) => json["payload"].take(),
+        None => json,
+    }
+}
