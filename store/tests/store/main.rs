@@ -1,0 +1,45 @@
+//! One suite against every backend. The servers come from `scripts/services up`.
+
+mod conformance;
+mod model;
+mod redis_only;
+
+use ifnewer_store::Store;
+
+fn service(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test"))
+}
+
+/// A prefix that no other test uses.
+fn prefix() -> String {
+    format!("test:{:016x}:", rand::random::<u64>())
+}
+
+/// Runs each of these functions against memory, one Redis node and a Cluster.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use ifnewer_store::Store;
+
+            #[tokio::test]
+            async fn memory() {
+                super::$test(Store::memory(), &crate::prefix()).await;
+            }
+
+            #[tokio::test]
+            async fn node() {
+                super::$test(crate::store_at("REDIS_URL"), &crate::prefix()).await;
+            }
+
+            #[tokio::test]
+            async fn cluster() {
+                super::$test(crate::store_at("REDIS_CLUSTER_URL"), &crate::prefix()).await;
+            }
+        }
+    )*};
+}
+use on_every_backend;
+
+fn store_at(variable: &str) -> Store {
+    Store::redis(&service(variable)).unwrap()
+}
