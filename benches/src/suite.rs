@@ -22,7 +22,7 @@ use crate::{
 const QUICK: [&str; 5] =
     [workload::UNIFORM, workload::CLUSTER, workload::UNIFORM_INLINE, "skewed", LATENCY];
 /// Unless `--runs` is given, a contender that has had this long on a workload is not run again.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(20);
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(15);
 const ADDED_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args)]
@@ -65,8 +65,9 @@ impl Options {
     }
 
     fn wants_another(&self, step: &Step, done: u32, elapsed: Duration) -> bool {
-        let repeated =
-            !self.quick && TARGETS.contains(&step.workload.name) && !step.contender.is_slow();
+        let repeated = !self.quick
+            && TARGETS.contains(&step.workload.name)
+            && !step.workload.is_slow_for(step.contender);
         self.runs.map_or(repeated && done < 3 && elapsed < TIME_FOR_REPEATS, |runs| done < runs)
     }
 }

@@ -95,10 +95,15 @@ pub struct Workload {
 }
 
 impl Workload {
-    /// Connect and Quix get a smaller topic of the same shape, to keep the whole run short.
+    /// Whether the contender would take a minute or more over the whole topic.
+    pub fn is_slow_for(&self, contender: Contender) -> bool {
+        matches!((contender, self.shape.format), (Connect | Quix, _) | (Plain, Format::Inline))
+    }
+
+    /// A slow contender gets a smaller topic of the same shape, to keep the whole run short.
     pub fn shape_for(&self, contender: Contender) -> Shape {
         let mut shape = self.shape;
-        if contender.is_slow() {
+        if self.is_slow_for(contender) {
             shape.records = (shape.records / 5).max(shape.records.min(100_000));
         }
         shape

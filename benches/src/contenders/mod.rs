@@ -19,8 +19,14 @@ use crate::{
     workload::{Format, Shape},
 };
 
-/// For every contender built on librdkafka but ifnewer, which runs with its own defaults.
-const FETCH_TUNING: [(&str, &str); 1] = [("fetch.queue.backoff.ms", "10")];
+/// ifnewer's own defaults, given to every other contender that is built on librdkafka.
+const FETCH_TUNING: [(&str, &str); 5] = [
+    ("fetch.max.bytes", "2097152"),
+    ("fetch.queue.backoff.ms", "2"),
+    ("fetch.wait.max.ms", "250"),
+    ("queued.max.messages.kbytes", "8192"),
+    ("queued.min.messages", "16384"),
+];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -82,10 +88,6 @@ impl Job {
 }
 
 impl Contender {
-    pub fn is_slow(self) -> bool {
-        matches!(self, Self::Connect | Self::Quix)
-    }
-
     pub fn start(self, job: &Job) -> Result<Running> {
         let folder = tempfile::tempdir()?;
         let mut command = match self {
