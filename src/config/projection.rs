@@ -31,21 +31,21 @@ pub(crate) struct ProjectionSettings {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum Kind {
     #[default]
     Store,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum Layout {
     #[default]
     Entry,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum OnError {
     #[default]
     Stop,

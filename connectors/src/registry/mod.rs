@@ -44,7 +44,7 @@ pub struct RegistrySettings {
 
 /// Apicurio numbers both the versions of schemas and their distinct texts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[serde(variant_identifier, rename_all = "kebab-case")]
 pub enum IdKind {
     /// A version.
     Global,

@@ -1,0 +1,15 @@
+//! The binary and the library against real Kafka and Redis, fed with captured and made-up records.
+//!
+//! Kafka comes from `scripts/services up`. Each test starts a Redis of its own, to do with as it likes.
+
+mod captures;
+mod configuration;
+mod files;
+mod groups;
+mod merges;
+mod outages;
+mod rig;
+#[path = "../support/mod.rs"]
+mod support;
+mod tables;
+mod truncation;

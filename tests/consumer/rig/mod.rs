@@ -1,0 +1,24 @@
+//! Records, topics, a Redis and the binary, for one test.
+
+mod capture;
+mod history;
+mod product;
+mod proxy;
+mod records;
+mod server;
+mod topic;
+
+pub use capture::Capture;
+pub use history::History;
+pub use product::{Product, Rows};
+pub use proxy::Proxy;
+pub use records::{Line, Table};
+pub use server::Redis;
+pub use topic::Topic;
+
+#[track_caller]
+pub fn assert_mentions(output: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(output.contains(part), "no {part:?} in:\n{output}");
+    }
+}

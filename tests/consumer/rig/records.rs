@@ -1,0 +1,152 @@
+//! Records as `kcat -J` writes them, and a table that makes them as Debezium would.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Rows;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Line {
+    pub topic: String,
+    pub partition: i32,
+    pub offset: u64,
+    pub ts: i64,
+    #[serde(default)]
+    pub headers: Vec<String>,
+    pub key: Option<String>,
+    pub payload: Option<String>,
+}
+
+impl Line {
+    pub fn new(key: impl ToString, payload: impl ToString) -> Self {
+        Self {
+            key: Some(key.to_string()),
+            payload: Some(payload.to_string()),
+            ts: now_ms(),
+            ..Self::default()
+        }
+    }
+
+    pub fn value(&self) -> Value {
+        let mut value: Value =
+            serde_json::from_str(self.payload.as_deref().unwrap_or("null")).unwrap();
+        if value.get("schema").is_some() { value["payload"].take() } else { value }
+    }
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64
+}
+
+/// A PostgreSQL table and its change log. Every row has a `rev` that rises with each change.
+pub struct Table {
+    pub rows: Rows,
+    pub log: Vec<Line>,
+    /// The database's clock and Kafka's. It moves a millisecond with each change.
+    pub clock_ms: i64,
+    partitions: i32,
+    rev: u64,
+    taken: usize,
+}
+
+impl Table {
+    pub fn new(partitions: i32) -> Self {
+        Self {
+            rows: Rows::new(),
+            log: Vec::new(),
+            clock_ms: now_ms() - 600_000,
+            partitions,
+            rev: 0,
+            taken: 0,
+        }
+    }
+
+    pub fn put(&mut self, id: i32) -> &mut Self {
+        self.put_with(id, json!({}))
+    }
+
+    pub fn put_all(&mut self, ids: std::ops::Range<i32>) -> &mut Self {
+        ids.fold(self, Self::put)
+    }
+
+    /// A column that holds the TOAST placeholder keeps its value in the table.
+    pub fn put_with(&mut self, id: i32, columns: Value) -> &mut Self {
+        let mut sent = json!({ "id": id, "rev": self.rev + 1 });
+        sent.as_object_mut().unwrap().extend(columns.as_object().unwrap().clone());
+        let mut row = sent.clone();
+        for (name, value) in row.as_object_mut().unwrap() {
+            if *value == "__debezium_unavailable_value" {
+                *value =
+                    self.rows.get(&id.to_string()).map_or(Value::Null, |old| old[name].clone());
+            }
+        }
+        let op = if self.rows.insert(id.to_string(), row).is_some() { "u" } else { "c" };
+        self.event(Some(id), op, Value::Null, sent, "false")
+    }
+
+    /// With the whole old row, and followed by its null.
+    pub fn delete(&mut self, id: i32) -> &mut Self {
+        let before = self.rows.remove(&id.to_string()).unwrap();
+        self.event(Some(id), "d", before, Value::Null, "false");
+        self.log.push(Line { payload: None, ..self.log.last().unwrap().clone() });
+        self
+    }
+
+    pub fn truncate(&mut self) -> &mut Self {
+        self.rows.clear();
+        self.event(None, "t", Value::Null, Value::Null, "false")
+    }
+
+    pub fn snapshot(&mut self) -> &mut Self {
+        let rows: Vec<_> = self.rows.values().cloned().collect();
+        for (at, row) in rows.iter().enumerate() {
+            let mark = if at + 1 == rows.len() {
+                "last"
+            } else if at == 0 {
+                "first"
+            } else {
+                "true"
+            };
+            self.event(
+                Some(row["id"].as_i64().unwrap() as i32),
+                "r",
+                Value::Null,
+                row.clone(),
+                mark,
+            );
+        }
+        self
+    }
+
+    /// The records made since the last call.
+    pub fn news(&mut self) -> Vec<Line> {
+        self.log[std::mem::replace(&mut self.taken, self.log.len())..].to_vec()
+    }
+
+    fn event(
+        &mut self,
+        id: Option<i32>,
+        op: &str,
+        before: Value,
+        after: Value,
+        snapshot: &str,
+    ) -> &mut Self {
+        self.rev += 1;
+        self.clock_ms += 1;
+        let (lsn, ts) = ((1 << 53) + self.rev, self.clock_ms);
+        let source = json!({
+            "connector": "postgresql", "ts_ms": ts, "snapshot": snapshot, "table": "items", "lsn": lsn,
+            "sequence": format!(r#"["{lsn}","{lsn}"]"#),
+        });
+        self.log.push(Line {
+            partition: id.unwrap_or(0) % self.partitions,
+            ts,
+            key: id.map(|id| json!({ "id": id }).to_string()),
+            payload: Some(format!(r#"{{"before":{before},"after":{after},"source":{source},"op":"{op}","ts_ms":{ts}}}"#)),
+            ..Line::default()
+        });
+        self
+    }
+}
