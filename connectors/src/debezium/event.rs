@@ -49,6 +49,19 @@ pub(super) struct Event<'a> {
     pub sent_us: i64,
 }
 
+/// A flattened row has its key's columns besides, so it never consists of these alone.
+const ENVELOPE_MEMBERS: [&str; 9] = [
+    "before",
+    "after",
+    "updateDescription",
+    "source",
+    "transaction",
+    "op",
+    "ts_ms",
+    "ts_us",
+    "ts_ns",
+];
+
 #[derive(Deserialize)]
 struct Envelope<'a> {
     #[serde(borrow)]
@@ -56,6 +69,8 @@ struct Envelope<'a> {
     after: Option<&'a RawValue>,
     #[serde(rename = "updateDescription")]
     update: Option<&'a RawValue>,
+    patch: Option<&'a RawValue>,
+    #[serde(default)]
     source: Source<'a>,
     op: &'a str,
     #[serde(default)]
@@ -87,7 +102,11 @@ impl<'a> Event<'a> {
             |wanted: &str| members.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
         let has = |names: &[&str]| names.iter().all(|name| get(name).is_some());
         let is_object = |name| get(name).is_some_and(|value| value.starts_with('{'));
-        let is_image = |name| get(name).is_some_and(|value| value.starts_with(['{', 'n']));
+        let has_image = has(&["before"]) || has(&["after"]);
+        let names_connector = || {
+            get("source")
+                .is_some_and(|source| matches!(json::member(source, "connector"), Ok(Some(_))))
+        };
 
         let is_heartbeat =
             members.len() == 1 && has(&["ts_ms"]) && key_mentions(record, b"serverName");
@@ -100,8 +119,8 @@ impl<'a> Event<'a> {
             ))
         } else if members.len() == 2 && has(&["schemaId", "payload"]) {
             Err(DecodeError::bad("Apicurio's ExtJsonConverter is not supported"))
-        } else if has(&["op"]) && is_object("source")
-            || is_image("before") && is_image("after") && has(&["source"])
+        } else if (has_image || has(&["op"])) && names_connector()
+            || has_image && members.iter().all(|(name, _)| ENVELOPE_MEMBERS.contains(&&**name))
         {
             let envelope = serde_json::from_str::<Envelope<'_>>(value.text);
             envelope
@@ -129,6 +148,25 @@ impl<'a> Event<'a> {
         record.place().with_source(time.unwrap_or(0), position)
     }
 
+    /// Without the old row, PostgreSQL's connector sends the key and fills NOT NULL columns with
+    /// their types' zeros. A real row can look the same.
+    pub(super) fn before_is_filler(&self) -> Result<bool, DecodeError> {
+        let is_postgres = self.source.connector.text() == Some("postgresql");
+        let Some(before) = self.before.filter(|_| is_postgres) else { return Ok(false) };
+        let (mut columns, mut filled) = (0, 0);
+        json::members(before, |name, value| {
+            if !(self.is_flattened && flattened::is_added(&name)) {
+                let is_zero = matches!(value, "null" | "0" | "0.0" | "false" | "[]")
+                    || matches!(value, r#""""# | r#""AA==""# | r#""{}""#)
+                    || value.starts_with(r#""1970-01-01T00:00:00"#);
+                columns += 1;
+                filled += usize::from(!is_zero);
+            }
+            Ok(())
+        })?;
+        Ok(columns > 2 && filled <= 1)
+    }
+
     pub(super) fn snapshot_edge(&self) -> Option<SnapshotEdge> {
         match self.source.snapshot.text().filter(|_| self.op == Op::Read)? {
             "first" | "first_in_data_collection" => Some(SnapshotEdge::First),
@@ -147,6 +185,11 @@ impl<'a> Envelope<'a> {
     fn into_event(self, schema: &'a Type) -> Result<Option<Event<'a>>, DecodeError> {
         if self.op == "m" {
             return Ok(None);
+        }
+        if self.patch.is_some() {
+            return Err(DecodeError::bad(
+                "the patches of MongoDB's capture.mode=oplog are not supported",
+            ));
         }
         let [before, after, update] =
             [self.before, self.after, self.update].map(|json| json.map(RawValue::get));

@@ -85,6 +85,12 @@ impl Identity {
                 // A change of the record's key comes as a delete and a create. No other can be seen.
                 let key = self.keys.read(record)?.ok_or_else(no_old_row)?;
                 from_columns(settings, key.text, key.schema, former).map_err(|_| no_old_row())?;
+            } else if event.op == Op::Delete
+                && event.before_is_filler()?
+                && let Some(key) = self.keys.read(record)?
+            {
+                // Of such a row, only the columns of the record's key are real.
+                from_columns(settings, key.text, key.schema, current).map_err(|_| no_old_row())?;
             }
             let former =
                 before.map(|_| former.as_str()).filter(|former| *former != current.as_str());
@@ -109,7 +115,7 @@ impl Identity {
 
 fn no_old_row() -> DecodeError {
     DecodeError::bad(
-        "the update does not carry the old values of key_columns; run ALTER TABLE … REPLICA \
+        "the change does not carry the old values of key_columns; run ALTER TABLE … REPLICA \
          IDENTITY FULL",
     )
 }
@@ -147,7 +153,7 @@ fn from_key(
         return push_id_part(id, text, schema);
     }
     if let Some(fields) = text.strip_prefix("Struct{").and_then(|rest| rest.strip_suffix('}')) {
-        return from_struct_text(fields, id);
+        return from_struct_text(settings, fields, is_mongo, id);
     }
     if !text
         .trim_ascii_start()
@@ -170,24 +176,49 @@ fn from_key(
                 "the value has no column {column:?}, so it is neither a Debezium envelope nor a flattened row"
             )));
         }
-        let document_id = if column == "id" && is_mongo != Some(false) {
-            mongo::id(value, is_mongo)?
-        } else {
-            None
-        };
-        push_id_part(id, document_id.as_deref().unwrap_or(value), settings.type_of(&column, schema))
+        push_key_column(id, &column, value, settings.type_of(&column, schema), is_mongo)
     })?;
     has_value.then_some(()).ok_or_else(|| DecodeError::bad("it has no column with a value"))
 }
 
+fn push_key_column(
+    id: &mut IdBuilder,
+    column: &str,
+    value: &str,
+    kind: &Type,
+    is_mongo: Option<bool>,
+) -> Result<(), DecodeError> {
+    let may_be_mongo = column == "id" && is_mongo != Some(false);
+    let document_id = if may_be_mongo { mongo::id(value, is_mongo)? } else { None };
+    push_id_part(id, document_id.as_deref().unwrap_or(value), kind)
+}
+
 /// `StringConverter` writes a struct as `Struct{a=1,b=x}`, and escapes nothing.
-fn from_struct_text(fields: &str, id: &mut IdBuilder) -> Result<(), DecodeError> {
+fn from_struct_text(
+    settings: &DebeziumSettings,
+    fields: &str,
+    is_mongo: Option<bool>,
+    id: &mut IdBuilder,
+) -> Result<(), DecodeError> {
     let is_single = fields.matches('=').count() == 1;
     for field in fields.splitn(if is_single { 1 } else { usize::MAX }, ',') {
-        let (_, value) = field.split_once('=').ok_or_else(|| {
+        let (column, text) = field.split_once('=').ok_or_else(|| {
             DecodeError::bad("StringConverter's Struct{…} text is ambiguous here; set key_columns")
         })?;
-        id.push(value);
+        // Java prints the address of an array and the size of a buffer, but not their content.
+        if text.starts_with("[B@") || text.starts_with("java.nio.HeapByteBuffer") {
+            return Err(DecodeError::bad(
+                "StringConverter's Struct{…} text does not hold the value of a binary column; set \
+                 key_columns",
+            ));
+        }
+        let kind = settings.type_of(column, Type::plain());
+        let value = if !kind.is_plain() && text.parse::<serde_json::Number>().is_ok() {
+            text.to_owned()
+        } else {
+            serde_json::Value::from(text).to_string()
+        };
+        push_key_column(id, column, &value, kind, is_mongo)?;
     }
     Ok(())
 }

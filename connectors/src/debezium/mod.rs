@@ -86,7 +86,7 @@ impl Connector for Debezium {
     }
 
     fn fold(&mut self, state: Option<&str>, event: &str) -> Result<Option<String>, DecodeError> {
-        mongo::apply_update(state, event).map(Some)
+        mongo::apply_update(state, event, self.changes.settings.values).map(Some)
     }
 }
 

@@ -1,7 +1,5 @@
 //! MongoDB's documents and ids, which Debezium sends as strings of Extended JSON.
 
-use std::borrow::Cow;
-
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
@@ -16,12 +14,38 @@ const MAX_DEPTH: usize = 120;
 /// Appends the document in the JSON string `quoted` as plain JSON.
 pub(super) fn document(quoted: &str, values: Values, out: &mut String) -> Result<(), DecodeError> {
     let text = json::unquoted(quoted)?;
-    let text = json::checked(&text)?;
+    let repaired;
+    let text = match json::checked(&text) {
+        Ok(text) => text,
+        Err(_) => {
+            repaired = wrap_non_finite(&text);
+            json::checked(&repaired)?
+        }
+    };
     if values == Values::Raw {
         out.push_str(text);
         return Ok(());
     }
     plain(text, 0, out)
+}
+
+/// The legacy form, Debezium's default, has a bare `NaN` and `Infinity`, which JSON does not.
+fn wrap_non_finite(mut rest: &str) -> String {
+    let mut out = String::with_capacity(rest.len());
+    let (mut in_string, mut is_escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        let mut words = ["NaN", "Infinity", "-Infinity"].into_iter();
+        if !in_string && let Some(word) = words.find(|word| rest.starts_with(word)) {
+            out.extend([r#"{"$numberDouble": ""#, word, r#""}"#]);
+            rest = &rest[word.len()..];
+        } else {
+            in_string ^= next == '"' && !is_escaped;
+            is_escaped = next == '\\' && !is_escaped;
+            out.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    out
 }
 
 /// The JSON of the `_id` in the JSON string `quoted`. Where the source is not known to be MongoDB,
@@ -35,15 +59,6 @@ pub(super) fn id(quoted: &str, is_mongo: Option<bool>) -> Result<Option<String>,
         Ok(()) => Ok(Some(id)),
         Err(error) => is_mongo.map_or(Ok(None), |_| Err(error)),
     }
-}
-
-/// The plain form of one value.
-pub(super) fn scalar(value: &str) -> Result<Cow<'_, str>, DecodeError> {
-    if !value.starts_with('{') {
-        return Ok(value.into());
-    }
-    let mut text = String::new();
-    plain(value, 0, &mut text).map(|()| text.into())
 }
 
 fn plain(value: &str, depth: usize, out: &mut String) -> Result<(), DecodeError> {
@@ -69,7 +84,8 @@ fn plain(value: &str, depth: usize, out: &mut String) -> Result<(), DecodeError>
 /// no plain form, such as regular expressions, keep their wrappers.
 fn push_wrapped(wrapper: &str, out: &mut String) -> Option<()> {
     let wrapper: Map<String, Value> = serde_json::from_str(wrapper).ok()?;
-    let (name, value) = wrapper.iter().find(|(name, _)| *name != "$type")?;
+    let mut members = wrapper.iter().filter(|(name, _)| *name != "$type");
+    let (Some((name, value)), None) = (members.next(), members.next()) else { return None };
     match (name.as_str(), value) {
         ("$oid" | "$numberDecimal" | "$symbol" | "$uuid", Value::String(text)) => {
             json::push_string(out, text)
@@ -114,7 +130,11 @@ struct Truncated {
 }
 
 /// Applies an `updateDescription` to the stored document.
-pub(super) fn apply_update(stored: Option<&str>, update: &str) -> Result<String, DecodeError> {
+pub(super) fn apply_update(
+    stored: Option<&str>,
+    update: &str,
+    values: Values,
+) -> Result<String, DecodeError> {
     let unfit = || {
         DecodeError::bad(
             "a MongoDB update without its document does not fit what is stored; use \
@@ -135,7 +155,7 @@ pub(super) fn apply_update(stored: Option<&str>, update: &str) -> Result<String,
     }
     if let Some(quoted) = update.updated_fields {
         let mut fields = String::new();
-        document(quoted.get(), Values::Readable, &mut fields)?;
+        document(quoted.get(), values, &mut fields)?;
         json::members(&fields, |path, value| {
             *slot(&mut root, &path).ok_or_else(unfit)? = serde_json::from_str(value)?;
             Ok(())

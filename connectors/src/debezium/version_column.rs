@@ -3,7 +3,8 @@
 use ifnewer_store::Number;
 
 use super::event::Event;
-use crate::{Action, DecodeError, Type, VersionPart, json};
+use super::mongo;
+use crate::{Action, DecodeError, Type, Values, VersionPart, json};
 
 /// A delete ranks just above the row that it deletes, and below that row's next version.
 pub(super) fn read(
@@ -13,10 +14,16 @@ pub(super) fn read(
     action: Action<'_>,
 ) -> Result<Number, DecodeError> {
     let is_delete = matches!(action, Action::Delete | Action::Null);
-    let row =
-        (if is_delete { event.before } else { event.after }).map(json::unquoted).transpose()?;
-    let value = row.as_deref().map(|row| json::member(row, column)).transpose()?.flatten();
-    let value = value.map(super::mongo::scalar).transpose()?;
+    let row = if is_delete { event.before } else { event.after };
+    let mut document = String::new();
+    let row = match row {
+        Some(quoted) if quoted.starts_with('"') => {
+            mongo::document(quoted, Values::Readable, &mut document)?;
+            Some(&*document)
+        }
+        row => row,
+    };
+    let value = row.map(|row| json::member(row, column)).transpose()?.flatten();
     let fault = |cause| DecodeError::bad(format_args!("version: {cause} {column:?}"));
     let no_old_row = || {
         fault(
@@ -24,7 +31,7 @@ pub(super) fn read(
              delete does not carry the column",
         )
     };
-    let number = match value.as_deref() {
+    let number = match value {
         None | Some("null") if is_delete => return Err(no_old_row()),
         None => return Err(fault("the row has no column")),
         Some("null") => return Err(fault("the row holds NULL in the column")),
@@ -35,23 +42,8 @@ pub(super) fn read(
     if !is_delete {
         return Ok(number.into());
     }
-    if number == 0
-        && event.source.connector.text() == Some("postgresql")
-        && is_filler(row.as_deref().unwrap_or("{}"))?
-    {
+    if number == 0 && event.before_is_filler()? {
         return Err(no_old_row());
     }
     Number::from(number).just_above().ok_or_else(no_old_row)
-}
-
-/// Without the old row, PostgreSQL's connector sends the key and fills NOT NULL columns with zeros.
-fn is_filler(row: &str) -> Result<bool, DecodeError> {
-    let (mut columns, mut filled) = (0, 0);
-    json::members(row, |_, value| {
-        columns += 1;
-        filled +=
-            usize::from(!matches!(value, "null" | "0" | "0.0" | "false" | "\"\"" | "\"AA==\""));
-        Ok(())
-    })?;
-    Ok(columns > 2 && filled <= 1)
 }
