@@ -3,8 +3,8 @@
 use std::cell::RefCell;
 use std::fmt;
 
-use apache_avro::Schema;
 use apache_avro::reader::datum::GenericDatumReader;
+use apache_avro::{AvroResult, Schema, validator};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::de::{self, DeserializeSeed, EnumAccess, MapAccess, SeqAccess, VariantAccess, Visitor};
@@ -35,7 +35,7 @@ impl AvroSchema {
         let invalid = |error: &dyn fmt::Display| {
             DecodeError::bad(format_args!("not an Avro schema: {error}"))
         };
-        apache_avro::util::max_allocation_bytes(MAX_BYTES);
+        configure_library();
         let parsed: Result<Vec<Value>, _> =
             texts.iter().map(|text| serde_json::from_str(text)).collect();
         let mut parsed = parsed.map_err(|error| invalid(&error))?;
@@ -66,6 +66,35 @@ impl AvroSchema {
             ));
         }
         Ok(&self.types)
+    }
+}
+
+/// The library's settings are the process's, and the first to set one wins.
+fn configure_library() {
+    apache_avro::util::max_allocation_bytes(MAX_BYTES);
+    let _ = validator::set_schema_name_validator(Box::new(AnyName));
+    let _ = validator::set_schema_namespace_validator(Box::new(AnyName));
+    let _ = validator::set_record_field_name_validator(Box::new(AnyName));
+}
+
+/// Java writers accept more than the specification does, such as a column named `größe`.
+struct AnyName;
+
+impl validator::SchemaNameValidator for AnyName {
+    fn validate(&self, full_name: &str) -> AvroResult<usize> {
+        Ok(full_name.rfind('.').map_or(0, |dot| dot + 1))
+    }
+}
+
+impl validator::SchemaNamespaceValidator for AnyName {
+    fn validate(&self, _: &str) -> AvroResult<()> {
+        Ok(())
+    }
+}
+
+impl validator::RecordFieldNameValidator for AnyName {
+    fn validate(&self, _: &str) -> AvroResult<()> {
+        Ok(())
     }
 }
 

@@ -31,7 +31,7 @@ struct Wrapper<'a> {
 
 impl InlineSchemas {
     pub(super) fn read<'a>(&'a mut self, bytes: &'a [u8]) -> Result<Document<'a>, DecodeError> {
-        if let Some(inner) = bytes.strip_suffix(b"}")
+        if let Some(inner) = bytes.trim_ascii_end().strip_suffix(b"}")
             && let Some(at) = self.known.iter().position(|(before, _)| inner.starts_with(before))
         {
             self.known[..=at].rotate_right(1);

@@ -112,11 +112,14 @@ pub(super) fn structured(value: &str, out: &mut String) -> Result<(), DecodeErro
                     i64::from(hour) * 3600 + number(parts.minute) * 60 + number(parts.second);
                 push_clock(seconds, parts.nanos.unwrap_or(0).into(), out);
             }
-            match parts.offset_seconds.map(|seconds| (seconds < 0, seconds.unsigned_abs() / 60)) {
+            match parts.offset_seconds.map(|seconds| (seconds < 0, seconds.unsigned_abs())) {
                 Some((_, 0)) => out.push('Z'),
-                Some((west, minutes)) => {
+                Some((west, seconds)) => {
                     let sign = if west { '-' } else { '+' };
-                    let _ = write!(out, "{sign}{:02}:{:02}", minutes / 60, minutes % 60);
+                    let _ = write!(out, "{sign}{:02}:{:02}", seconds / 3600, seconds / 60 % 60);
+                    if seconds % 60 > 0 {
+                        let _ = write!(out, ":{:02}", seconds % 60);
+                    }
                 }
                 None => {}
             }
