@@ -8,8 +8,11 @@ use std::time::Duration;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::percent_decode_str;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::CertifiedKey;
 use serde_json::Value;
-use ureq::http::Uri;
+use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use super::RegistrySettings;
@@ -21,7 +24,7 @@ pub(super) struct Http {
     agent: ureq::Agent,
     /// Without credentials, so that it can be shown.
     base: String,
-    authorization: Option<String>,
+    authorization: Option<HeaderValue>,
 }
 
 impl Http {
@@ -46,6 +49,9 @@ impl Http {
             }
             _ => return Err("token: set either it, or both username and password".into()),
         };
+        let authorization = authorization.map(HeaderValue::try_from).transpose();
+        let authorization =
+            authorization.map_err(|_| "token: it holds a line break or a control character")?;
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
@@ -63,6 +69,9 @@ impl Http {
         let mut response = request.call().map_err(|error| self.unavailable(error))?;
         let body = response.body_mut().read_to_string().map_err(|error| self.unavailable(error))?;
         match response.status().as_u16() {
+            200 if body.is_empty() || body.trim_start().starts_with('<') => {
+                Err(self.unavailable("its reply is empty or a web page"))
+            }
             200 => Ok(body),
             404 if says_not_found(&body) => Err(DecodeError::bad(format_args!(
                 "the registry at {} does not have it",
@@ -90,22 +99,29 @@ fn says_not_found(body: &str) -> bool {
 }
 
 fn tls(settings: &RegistrySettings) -> Result<TlsConfig, String> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let roots = match &settings.ca_file {
         Some(file) => RootCerts::new_with_certs(&certificates("ca_file", file)?),
         None => RootCerts::PlatformVerifier,
     };
     let client = match (&settings.cert_file, &settings.key_file) {
-        (Some(chain), Some(key)) => {
-            let key = PrivateKey::from_pem(&read("key_file", key)?)
-                .map_err(|error| format!("key_file: {error}"))?;
-            Some(ClientCert::new_with_certs(&certificates("cert_file", chain)?, key))
-        }
+        (Some(chain), Some(key)) => Some(client_cert(chain, key, &provider)?),
         (None, None) => None,
         _ => return Err("cert_file: set both it and key_file, or neither".into()),
     };
-    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
     Ok(config.root_certs(roots).client_cert(client).build())
+}
+
+fn client_cert(chain: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert, String> {
+    let unusable = |error: &dyn Display| format!("key_file: {error}");
+    let chain = certificates("cert_file", chain)?;
+    let key = PrivateKey::from_pem(&read("key_file", key)?).map_err(|error| unusable(&error))?;
+    // The HTTP client would panic at its first request over a key that does not fit.
+    let der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(|error| unusable(&error))?;
+    CertifiedKey::from_der(vec![chain[0].der().to_vec().into()], der, provider)
+        .map_err(|error| unusable(&format_args!("it is not the key of cert_file ({error})")))?;
+    Ok(ClientCert::new_with_certs(&chain, key))
 }
 
 fn certificates(setting: &str, file: &Path) -> Result<Vec<Certificate<'static>>, String> {
