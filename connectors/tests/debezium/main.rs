@@ -1,0 +1,12 @@
+//! The Debezium connector, through the crate's public API.
+
+mod avro;
+mod keys;
+mod mongodb;
+mod placeholders;
+mod positions;
+mod registry;
+mod shapes;
+mod support;
+mod types;
+mod version_column;

@@ -1,0 +1,5 @@
+//! Column values.
+
+mod databases;
+mod logical;
+mod settings;
