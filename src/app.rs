@@ -93,7 +93,7 @@ impl App {
         let unmatched = Mutex::new(None);
         let summary = self.each_job(Some(PATIENCE), |job| {
             let topic = file::consume(path, job)?;
-            *unmatched.lock().unwrap_or_else(PoisonError::into_inner) = topic;
+            *crate::lock(&unmatched) = topic;
             Ok(())
         })?;
         match unmatched.into_inner().unwrap_or_else(PoisonError::into_inner) {

@@ -19,3 +19,8 @@ pub use connectors::Connectors;
 pub use job::Until;
 pub use pipeline::Summary;
 pub use shutdown::Shutdown;
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,7 +1,7 @@
 //! A projection, checked and ready to run.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -96,7 +96,7 @@ impl Projection {
     /// The keyspaces that `topic` feeds, unless another table or projection writes them.
     pub(crate) fn claim(&self, topic: &str) -> Result<Vec<Keyspace>> {
         let keyspaces = self.keyspaces(&topics::entity(&self.entity, topic))?;
-        let mut claims = self.claims.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut claims = crate::lock(&self.claims.0);
         for prefix in keyspaces.iter().map(Keyspace::prefix) {
             let claim = claims.entry(prefix.to_owned());
             let (projection, other) =

@@ -10,7 +10,7 @@ pub struct Shutdown(Arc<(Mutex<bool>, Condvar)>);
 impl Shutdown {
     /// Makes the request. It returns at once.
     pub fn request(&self) {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        *crate::lock(&self.0.0) = true;
         self.0.1.notify_all();
     }
 
@@ -21,7 +21,7 @@ impl Shutdown {
 
     /// Waits for the request for at most `limit`, and says whether it came.
     pub(crate) fn wait(&self, limit: Duration) -> bool {
-        let is_requested = self.0.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let is_requested = crate::lock(&self.0.0);
         let waited =
             self.0.1.wait_timeout_while(is_requested, limit, |is_requested| !*is_requested);
         *waited.unwrap_or_else(PoisonError::into_inner).0

@@ -1,7 +1,7 @@
 //! The settings of every Kafka client, and where its complaints go.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
@@ -162,7 +162,7 @@ pub(super) struct Complaints(Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>);
 
 impl Complaints {
     pub(super) fn take(&self) -> Option<(RDKafkaErrorCode, String)> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).take()
+        crate::lock(&self.0).take()
     }
 }
 
@@ -175,8 +175,7 @@ impl ClientContext for Complaints {
         if let Some(code) =
             error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown)
         {
-            *self.0.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some((code, reason.to_owned()));
+            *crate::lock(&self.0) = Some((code, reason.to_owned()));
         }
     }
 }

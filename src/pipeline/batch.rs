@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use foldhash::{HashMap, HashMapExt};
 use ifnewer_connectors::{Connector, DecodeError};
 use ifnewer_store::{Condition, Conflict, Entry, Keyspace, Version, Write};
 
-use super::chunk::{Chunk, Item, Kind, Role};
+use super::chunk::{Chunk, Item, Kind, Role, Run};
+use super::floor::Floor;
 use super::{Fate, Partition, Summary};
+use crate::lock;
 
 /// One change, in the order of the batch.
 pub(super) struct Step<'a> {
@@ -80,6 +83,14 @@ pub(super) struct Batch<'a> {
     /// The first bad record of each partition that has one. Nothing after it is written.
     pub faults: Vec<Fault<'a>>,
     pub summary: Summary,
+    runs: Vec<&'a Run>,
+}
+
+/// How far a batch has brought a partition, and why no further.
+pub(super) struct Reached {
+    pub partition: Arc<Partition>,
+    pub next_offset: u64,
+    pub fault: Option<String>,
 }
 
 /// The steps of one key.
@@ -98,10 +109,12 @@ pub(super) struct Target<'a> {
 impl<'a> Batch<'a> {
     pub(super) fn admit(chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Self {
         let steps = Vec::with_capacity(chunks.clone().map(|chunk| chunk.items.len()).sum());
-        let mut batch = Self { steps, faults: Vec::new(), summary: Summary::default() };
+        let mut batch =
+            Self { steps, faults: Vec::new(), summary: Summary::default(), runs: Vec::new() };
         for chunk in chunks {
             for run in &chunk.runs {
                 if run.partition.is_active() && batch.fault_of(&run.partition).is_none() {
+                    batch.runs.push(run);
                     batch.admit_run(chunk, &run.partition, run.records.clone());
                 }
             }
@@ -138,6 +151,35 @@ impl<'a> Batch<'a> {
 
     pub(super) fn fault_of(&self, partition: &Partition) -> Option<&Fault<'a>> {
         self.faults.iter().find(|fault| std::ptr::eq(fault.partition, partition))
+    }
+
+    pub(super) fn reached(&self) -> Vec<Reached> {
+        let reached = self.runs.iter().map(|run| {
+            let fault = self.fault_of(&run.partition);
+            let next_offset = fault.map_or(run.next_offset, |fault| fault.offset);
+            Reached {
+                partition: run.partition.clone(),
+                next_offset,
+                fault: fault.map(|fault| fault.cause.clone()),
+            }
+        });
+        reached.collect()
+    }
+
+    /// Turns the rows below their keyspace's floor into deletes.
+    pub(super) fn sink_below(&mut self, keyspaces: &[&Keyspace], floors: &[Floor]) {
+        for (&keyspace, floor) in
+            keyspaces.iter().zip(floors).filter(|(_, floor)| **floor != Floor::default())
+        {
+            for step in self.steps.iter_mut().filter(|step| std::ptr::eq(step.keyspace(), keyspace))
+            {
+                if matches!(step.kind, Kind::Put | Kind::Merge(_))
+                    && floor.covers(&step.item.origin)
+                {
+                    step.kind = Kind::Delete;
+                }
+            }
+        }
     }
 
     /// Drops the bad record and all after it in its partition.
@@ -182,7 +224,7 @@ impl<'a> Batch<'a> {
         &mut self,
         chain: &Chain,
         stored: Option<&'s Entry>,
-        connector: &mut dyn Connector,
+        connector: &Mutex<Box<dyn Connector>>,
     ) -> Result<Option<Target<'s>>, Unresolved<'a>>
     where
         'a: 's,
@@ -219,13 +261,15 @@ impl<'a> Batch<'a> {
                 }
             }
             value = match step.kind {
-                Kind::Merge(merge) => match merge.apply(value.as_deref(), step.value, connector) {
-                    Ok(merged) => merged.map(Cow::Owned),
-                    Err(DecodeError::Bad(cause)) => return Err(step.fault(cause).into()),
-                    Err(DecodeError::Unavailable(what)) => {
-                        return Err(Unresolved::Unavailable(what));
+                Kind::Merge(merge) => {
+                    match merge.apply(value.as_deref(), step.value, &mut **lock(connector)) {
+                        Ok(merged) => merged.map(Cow::Owned),
+                        Err(DecodeError::Bad(cause)) => return Err(step.fault(cause).into()),
+                        Err(DecodeError::Unavailable(what)) => {
+                            return Err(Unresolved::Unavailable(what));
+                        }
                     }
-                },
+                }
                 Kind::Put => Some(Cow::Borrowed(step.value)),
                 _ => None,
             };

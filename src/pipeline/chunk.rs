@@ -75,6 +75,14 @@ impl Chunk {
         start..self.text.len()
     }
 
+    /// Whether it can be written before earlier records have been confirmed.
+    pub(super) fn stands_alone(&self) -> bool {
+        self.records.iter().all(|record| record.fault.is_none())
+            && self.items.iter().all(|item| {
+                item.kind == Kind::Put || item.kind == Kind::Delete && !item.follows_origin
+            })
+    }
+
     /// Roughly the memory that it holds.
     pub(super) fn weight(&self) -> usize {
         self.text.len()

@@ -12,8 +12,8 @@ use super::chunk::Chunk;
 use super::{Decoder, Incoming, Partition};
 use crate::outage::Outage;
 
-/// The decoded memory that may be waiting or in flight. The writer takes up to half at a time.
-pub(super) const WINDOW_BYTES: usize = 8 << 20;
+/// The decoded memory that may be waiting or in flight.
+pub(super) const WINDOW_BYTES: usize = 6 << 20;
 
 // What one thread decodes at a time: enough to make the handover cheap, and little enough to be in
 // the processor's cache.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -71,7 +71,9 @@ impl Partition {
     }
 
     pub(super) fn confirm(&self, next_offset: u64) {
-        self.confirmed.fetch_max(next_offset, Relaxed);
+        if !self.is_stopped() {
+            self.confirmed.fetch_max(next_offset, Relaxed);
+        }
     }
 
     /// Halts this partition alone, and says why.
@@ -93,7 +95,7 @@ impl Partition {
     }
 
     pub(super) fn just_deleted(&self) -> std::sync::MutexGuard<'_, Option<u64>> {
-        self.just_deleted.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.just_deleted)
     }
 }
 

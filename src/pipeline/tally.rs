@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use ifnewer_store::{ChangeVersion, Version};
 use serde::Serialize;
@@ -78,10 +78,10 @@ impl Tally {
     }
 
     pub(crate) fn add(&self, more: Summary) {
-        *self.summary.lock().unwrap_or_else(PoisonError::into_inner) += more;
+        *crate::lock(&self.summary) += more;
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        *self.summary.lock().unwrap_or_else(PoisonError::into_inner)
+        *crate::lock(&self.summary)
     }
 }

@@ -1,9 +1,11 @@
 //! Applies batches to the store, one after the other, and confirms their offsets.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
 use foldhash::HashMap;
+use futures_util::StreamExt as _;
+use futures_util::stream::FuturesOrdered;
 use ifnewer_connectors::Connector;
 use ifnewer_store::{Condition, Keyspace, Outcome, Store, Version};
 use tokio::runtime::Handle;
@@ -11,21 +13,56 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tracing::Instrument as _;
 
-use super::batch::{Batch, Unresolved};
+use super::batch::{Batch, Reached, Unresolved};
 use super::chunk::Kind;
 use super::feed::{Parcel, WINDOW_BYTES};
 use super::floor::Floor;
 use super::{Decoder, Fate, Feed, Incoming, Tally, Verdict, snapshot, sweep};
+use crate::lock;
 use crate::outage::{Outage, persist};
 use crate::projection::Projection;
+
+const IN_FLIGHT: usize = 3;
+
+/// A batch that Redis has confirmed. It keeps its share of the window until its offsets have moved.
+struct Receipt {
+    reached: Vec<Reached>,
+    _parcels: Vec<Parcel>,
+}
+
+impl Receipt {
+    fn confirm(self) {
+        for Reached { partition, next_offset, fault } in self.reached {
+            partition.confirm(next_offset);
+            if let Some(cause) = fault {
+                partition.stop(format_args!(
+                    "the record at offset {next_offset} is bad: {cause}. Nothing from there on is \
+                     committed. Mend the cause and restart"
+                ));
+            }
+        }
+    }
+}
+
+fn take_waiting(first: Parcel, parcels: &mut mpsc::UnboundedReceiver<Parcel>) -> Vec<Parcel> {
+    let mut weight = first.0.weight();
+    let mut taken = vec![first];
+    while weight < WINDOW_BYTES / (IN_FLIGHT + 2)
+        && let Ok(parcel) = parcels.try_recv()
+    {
+        weight += parcel.0.weight();
+        taken.push(parcel);
+    }
+    taken
+}
 
 pub(crate) struct Writer {
     projection: Arc<Projection>,
     store: Store,
     tally: Arc<Tally>,
     /// For folds.
-    connector: Box<dyn Connector>,
-    floors: HashMap<Keyspace, Floor>,
+    connector: Mutex<Box<dyn Connector>>,
+    floors: Mutex<HashMap<Keyspace, Floor>>,
 }
 
 impl Writer {
@@ -34,8 +71,8 @@ impl Writer {
         store: Store,
         tally: Arc<Tally>,
     ) -> Result<Self> {
-        let connector = (projection.connector)()?;
-        Ok(Self { projection, store, tally, connector, floors: HashMap::default() })
+        let connector = Mutex::new((projection.connector)()?);
+        Ok(Self { projection, store, tally, connector, floors: Mutex::default() })
     }
 
     /// Starts the writer. It ends when the feed is dropped and all is written, or when Redis
@@ -52,38 +89,37 @@ impl Writer {
         )
     }
 
-    async fn run(mut self, mut parcels: mpsc::UnboundedReceiver<Parcel>) -> Result<()> {
-        while let Some(first) = parcels.recv().await {
-            let mut weight = first.0.weight();
-            let mut taken = vec![first];
-            while weight < WINDOW_BYTES / 2
-                && let Ok(parcel) = parcels.try_recv()
-            {
-                weight += parcel.0.weight();
-                taken.push(parcel);
-            }
-            let mut batch = Batch::admit(taken.iter().map(|(chunk, _)| chunk));
-            // A partition that is revoked from here on has been written all the same.
-            let runs = taken.iter().flat_map(|(chunk, _)| &chunk.runs);
-            let runs: Vec<_> = runs.filter(|run| run.partition.is_active()).collect();
-            self.apply(&mut batch).await?;
-            self.report(&batch);
-            for run in runs {
-                let fault = batch.fault_of(&run.partition);
-                run.partition.confirm(fault.map_or(run.next_offset, |fault| fault.offset));
-            }
-            for fault in &batch.faults {
-                fault.partition.stop(format_args!(
-                    "the record at offset {} is bad: {}. Nothing from there on is committed. Mend \
-                     the cause and restart",
-                    fault.offset, fault.cause
-                ));
+    /// Batches that need no stored value overlap, so that Redis never waits for the next one. The
+    /// guard makes their order harmless, and they are confirmed in order.
+    async fn run(self, mut parcels: mpsc::UnboundedReceiver<Parcel>) -> Result<()> {
+        let mut flying = FuturesOrdered::new();
+        let mut depth = IN_FLIGHT;
+        loop {
+            tokio::select! {
+                biased;
+                Some(receipt) = flying.next() => Receipt::confirm(receipt?),
+                Some(first) = parcels.recv(), if flying.len() < depth => {
+                    let taken = take_waiting(first, &mut parcels);
+                    depth = if taken.iter().all(|(chunk, _)| chunk.stands_alone()) { IN_FLIGHT } else { 1 };
+                    while flying.len() >= depth && let Some(receipt) = flying.next().await {
+                        Receipt::confirm(receipt?);
+                    }
+                    flying.push_back(self.handle(taken));
+                }
+                else => return Ok(()),
             }
         }
-        Ok(())
     }
 
-    async fn apply(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+    async fn handle(&self, parcels: Vec<Parcel>) -> Result<Receipt> {
+        let mut batch = Batch::admit(parcels.iter().map(|(chunk, _)| chunk));
+        self.apply(&mut batch).await?;
+        self.report(&batch);
+        let reached = batch.reached();
+        Ok(Receipt { reached, _parcels: parcels })
+    }
+
+    async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
         let mut keyspaces: Vec<&Keyspace> = Vec::new();
         let mut has_truncated = false;
         for step in &batch.steps {
@@ -97,16 +133,19 @@ impl Writer {
                 has_truncated = true;
             }
         }
-        if has_truncated || keyspaces.iter().any(|keyspace| !self.floors.contains_key(keyspace)) {
-            self.reread_floors(&keyspaces).await?;
-        }
+        let mut floors = match self.known_floors(&keyspaces).filter(|_| !has_truncated) {
+            Some(floors) => floors,
+            None => self.read_floors(&keyspaces).await?,
+        };
         // Another consumer may raise a floor, and sweep, just before these rows arrive.
         loop {
-            self.sink_below_floors(batch, &keyspaces);
+            batch.sink_below(&keyspaces, &floors);
             self.write(batch).await?;
-            if !self.reread_floors(&keyspaces).await? {
+            let now = self.read_floors(&keyspaces).await?;
+            if now == floors {
                 break;
             }
+            floors = now;
             batch.steps.iter_mut().for_each(|step| step.fate = None);
         }
         for step in &batch.steps {
@@ -119,35 +158,19 @@ impl Writer {
         Ok(())
     }
 
-    /// Says whether any has changed.
-    async fn reread_floors(&mut self, keyspaces: &[&Keyspace]) -> Result<bool> {
-        let mut has_changed = false;
-        for (&keyspace, floor) in
-            keyspaces.iter().zip(Floor::read_all(&self.store, keyspaces).await?)
-        {
-            if self.floors.get(keyspace) != Some(&floor) {
-                self.floors.insert(keyspace.clone(), floor);
-                has_changed = true;
-            }
-        }
-        Ok(has_changed)
+    fn known_floors(&self, keyspaces: &[&Keyspace]) -> Option<Vec<Floor>> {
+        let known = lock(&self.floors);
+        keyspaces.iter().map(|&keyspace| known.get(keyspace).copied()).collect()
     }
 
-    fn sink_below_floors(&self, batch: &mut Batch<'_>, keyspaces: &[&Keyspace]) {
-        if keyspaces.iter().all(|keyspace| self.floors[*keyspace] == Floor::default()) {
-            return;
-        }
-        for step in &mut batch.steps {
-            if matches!(step.kind, Kind::Put | Kind::Merge(_))
-                && self.floors[step.keyspace()].covers(&step.item.origin)
-            {
-                step.kind = Kind::Delete;
-            }
-        }
+    async fn read_floors(&self, keyspaces: &[&Keyspace]) -> Result<Vec<Floor>> {
+        let floors = Floor::read_all(&self.store, keyspaces).await?;
+        lock(&self.floors).extend(keyspaces.iter().copied().cloned().zip(floors.iter().copied()));
+        Ok(floors)
     }
 
     /// Goes on until every step has a fate. A key that was read and has changed since goes again.
-    async fn write(&mut self, batch: &mut Batch<'_>) -> Result<()> {
+    async fn write(&self, batch: &mut Batch<'_>) -> Result<()> {
         let mut outage = Outage::default();
         loop {
             let chains = batch.chains();
@@ -164,7 +187,7 @@ impl Writer {
                     .as_ref()
                     .map_err(|&conflict| batch.steps[chain.first].conflict(conflict).into());
                 match stored.and_then(|stored| {
-                    Ok((stored, batch.resolve(chain, stored.as_ref(), &mut *self.connector)?))
+                    Ok((stored, batch.resolve(chain, stored.as_ref(), &self.connector)?))
                 }) {
                     Ok((stored, target)) => {
                         targets.extend(target.map(|target| (chain, stored, target)))

@@ -11,16 +11,19 @@ local count = #KEYS
 local plain = count - (#ARGV - count) / 2
 local is_change = string.byte(ARGV[1], 13) == 99
 local sets, size, refusals = {}, 0, nil
+-- Known from the first key that has no head: whether the rest are all missing, as in a snapshot.
+local are_missing
 
 for i = 1, count do
   local key, entry = KEYS[i], ARGV[i]
   -- Only the head is read: Lua hashes every byte of a string that it is handed.
-  local head = call('GETRANGE', key, '0', '78')
+  local head = are_missing and '' or call('GETRANGE', key, '0', '78')
   local expected = i > plain and ARGV[count + 2 * (i - plain)] or ''
   local refusal
 
   if head == '' then
-    if call('EXISTS', key) == 1 then
+    if are_missing == nil then are_missing = call('EXISTS', unpack(KEYS, i)) == 0 end
+    if not are_missing and call('EXISTS', key) == 1 then
       refusal = '!'
     elseif expected ~= '' and expected ~= '?' then
       refusal = '?'
