@@ -49,7 +49,7 @@ pub struct Run {
     /// Records a second in each quarter.
     pub windows: Vec<f64>,
     pub timed_records: u32,
-    /// The topic was too small for a steady state, and its second half was timed instead.
+    /// Too few records came apart from the warm-up, and the topic's second half was timed instead.
     pub includes_warm_up: bool,
     pub consumer_us: f64,
     pub redis_us: f64,

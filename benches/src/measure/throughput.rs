@@ -1,8 +1,9 @@
 //! Speed and CPU in steady state, measured in the same way for every contender.
 //!
 //! The markers are read from Redis every 10 ms, and the CPU clocks whenever they have moved. The
-//! steady state begins when every partition is past its warm-up, which leaves out start-up, JIT
-//! compilation and the snapshot. It ends at 95% of the topic, before partitions run dry.
+//! steady state is every interval in and around which no partition wrote warm-up records, whatever
+//! the order in which a consumer takes partitions. That leaves out the snapshot. The topic's first
+//! quarter (start-up, JIT compilation) and last twentieth (partitions run dry) never count.
 
 use std::{
     thread::sleep,
@@ -21,15 +22,15 @@ use crate::{
 };
 
 const STALL: Duration = Duration::from_secs(60);
-const STEADY_SHARE: f64 = 0.95;
-const WINDOWS: u32 = 4;
+const WINDOWS: usize = 4;
 /// On Cluster, a marker can be written before the rows that go to other primaries.
 const STRAGGLERS: Duration = Duration::from_millis(200);
 
 pub struct Sample {
     at: Instant,
     records: u32,
-    warm: bool,
+    /// How many of `records` belong to the warm-up.
+    warm_up: u32,
     /// CPU seconds of Redis, the consumer and the broker.
     cpu: [f64; 3],
 }
@@ -57,9 +58,8 @@ pub fn watch(
         if records > last_records {
             let cpu =
                 [redis.cpu_seconds()?, running.cpu_seconds()?, process::cpu_seconds(broker_pid)?];
-            let warm =
-                written.iter().zip(&plan.warm_up).all(|(written, warm_up)| written >= warm_up);
-            samples.push(Sample { at, records, warm, cpu });
+            let warm_up = written.iter().zip(&plan.warm_up).map(|(a, b)| a.min(b)).sum();
+            samples.push(Sample { at, records, warm_up, cpu });
         } else {
             ensure!(
                 at - last_at < STALL,
@@ -74,33 +74,32 @@ pub fn watch(
     }
 }
 
+/// Two consecutive samples.
+type Interval<'a> = &'a [Sample];
+
 pub fn steady_state(samples: &[Sample], peak_rss_mb: f64) -> Result<Run> {
     let total = samples.last().map_or(0, |last| last.records);
-    let end = samples
-        .partition_point(|sample| f64::from(sample.records) < STEADY_SHARE * f64::from(total));
-    let mut start = samples.partition_point(|sample| !sample.warm);
-    // A small topic is fetched in few rounds, so one partition may be last to start and to end.
-    let includes_warm_up =
-        start >= end || samples[end].records - samples[start].records < total / 8;
-    if includes_warm_up {
-        start = samples.partition_point(|sample| sample.records < total / 2).saturating_sub(1);
-    }
-    ensure!(start < end, "too few records to time");
-
-    let (first, last) = (&samples[start], &samples[end]);
-    let records = last.records - first.records;
-    let mut edges: Vec<_> = (0..=WINDOWS)
-        .map(|n| {
-            samples.partition_point(|sample| sample.records < first.records + records / WINDOWS * n)
-        })
+    let before_tail = |interval: &Interval| interval[0].records < total - total / 20;
+    let mut timed: Vec<Interval> = samples
+        .windows(4)
+        .filter(|around| around[0].warm_up == around[3].warm_up && around[1].records >= total / 4)
+        .map(|around| &around[1..3])
+        .filter(before_tail)
         .collect();
-    edges.dedup();
-    let [redis_us, consumer_us, broker_us] =
-        std::array::from_fn(|i| (last.cpu[i] - first.cpu[i]) * 1e6 / f64::from(records));
+    let includes_warm_up = records(&timed) < f64::from(total / 10);
+    if includes_warm_up {
+        let second_half = samples.windows(2).filter(|interval| interval[1].records >= total / 2);
+        timed = second_half.filter(before_tail).collect();
+    }
+    ensure!(!timed.is_empty(), "too few records to time");
+
+    let [redis_us, consumer_us, broker_us] = std::array::from_fn(|i| {
+        sum(&timed, |from, to| to.cpu[i] - from.cpu[i]) * 1e6 / records(&timed)
+    });
     Ok(Run {
-        records_per_s: rate(first, last),
-        windows: edges.windows(2).map(|edge| rate(&samples[edge[0]], &samples[edge[1]])).collect(),
-        timed_records: records,
+        records_per_s: rate(&timed),
+        windows: timed.chunks(timed.len().div_ceil(WINDOWS)).map(rate).collect(),
+        timed_records: records(&timed) as u32,
         includes_warm_up,
         consumer_us,
         redis_us,
@@ -110,30 +109,44 @@ pub fn steady_state(samples: &[Sample], peak_rss_mb: f64) -> Result<Run> {
     })
 }
 
-fn rate(from: &Sample, to: &Sample) -> f64 {
-    f64::from(to.records - from.records) / (to.at - from.at).as_secs_f64()
+fn sum(intervals: &[Interval], change: impl Fn(&Sample, &Sample) -> f64) -> f64 {
+    intervals.iter().map(|interval| change(&interval[0], &interval[1])).sum()
+}
+
+fn records(intervals: &[Interval]) -> f64 {
+    sum(intervals, |from, to| f64::from(to.records - from.records))
+}
+
+fn rate(intervals: &[Interval]) -> f64 {
+    records(intervals) / sum(intervals, |from, to| (to.at - from.at).as_secs_f64())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    /// A hundred steps of a thousand records, of which only the steady ones are fast.
+    fn run(is_warm_up: fn(u32) -> bool) -> Run {
+        let (mut at, mut warm_up) = (Instant::now(), 0);
+        let sample = |step| {
+            let slow = is_warm_up(step) || !(26..=95).contains(&step);
+            at += Duration::from_millis(if slow { 500 } else { 10 });
+            warm_up += u32::from(is_warm_up(step)) * 1000;
+            Sample { at, records: step * 1000, warm_up, cpu: [f64::from(step) / 500.0; 3] }
+        };
+        steady_state(&(1..=100).map(sample).collect::<Vec<_>>(), 0.0).unwrap()
+    }
+
     #[test]
-    fn a_slow_start_and_a_slow_tail_are_left_out() {
-        let mut at = Instant::now();
-        let samples: Vec<_> = (1..=100)
-            .map(|step| {
-                at += Duration::from_millis(if (51..=95).contains(&step) { 10 } else { 500 });
-                Sample {
-                    at,
-                    records: step * 1000,
-                    warm: step >= 50,
-                    cpu: [f64::from(step) / 500.0; 3],
-                }
-            })
-            .collect();
-        let run = steady_state(&samples, 0.0).unwrap();
-        assert_eq!((run.timed_records, run.records_per_s.round()), (45_000, 100_000.0));
-        assert_eq!((run.windows.len(), run.redis_us.round()), (4, 2.0));
+    fn the_warm_up_is_left_out_in_any_order_of_partitions() {
+        for run in [run(|step| step <= 50), run(|step| step % 20 < 10)] {
+            assert!(!run.includes_warm_up);
+            assert_eq!((run.records_per_s.round(), run.redis_us.round()), (100_000.0, 2.0));
+        }
+    }
+
+    #[test]
+    fn a_run_without_a_steady_state_says_so() {
+        assert!(run(|step| step % 2 == 0).includes_warm_up);
     }
 }

@@ -15,7 +15,7 @@ is the median of the runs' steady states, and the spread is their range, or for 
 of its quarters. CPU is in µs a record. Every key was checked after each run that writes rows.
 Kafka Connect runs a minimal pipelined sink task of our own.";
 const SHORT_NOTE: &str =
-    "\n† Too few records for a steady state: the topic's second half was timed, with some warm-up.";
+    "\n† No steady state was found: the topic's second half was timed, with some of its warm-up.";
 const LATENCY_NOTES: &str = "\
 Milliseconds until the row is readable in Redis. The broker appends a record after the producer's
 send and before its acknowledgement, so the latency from the append lies between the two.";
