@@ -2,6 +2,8 @@
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Keyspace {
     prefix: String,
+    /// `{namespace}:{entity}:v{key_version}`.
+    name: String,
 }
 
 /// A namespace or entity that would make keys ambiguous.
@@ -32,7 +34,20 @@ impl Keyspace {
         if path.split(':').skip(2).any(is_version_marker) {
             return Err(invalid("name", &path, "has a segment that reads as a key version"));
         }
-        Ok(Self { prefix: format!("{path}:v{key_version}:") })
+        Ok(Self {
+            prefix: format!("{path}:v{key_version}:"),
+            name: format!("{path}:v{key_version}"),
+        })
+    }
+
+    /// The same entity under keys that something else has chosen, and that others may share.
+    pub fn with_prefix(self, prefix: &str) -> Self {
+        Self { prefix: prefix.to_owned(), ..self }
+    }
+
+    /// Whether `key` is one of those that ifnewer keeps for itself.
+    pub fn is_bookkeeping(key: &str) -> bool {
+        key.strip_prefix(BOOKKEEPING).is_some_and(|rest| rest.starts_with(':'))
     }
 
     /// What every key begins with, up to and including the colon before the id.
@@ -47,7 +62,7 @@ impl Keyspace {
 
     /// The key under which ifnewer keeps the fact `what` about this keyspace.
     pub fn bookkeeping_key(&self, what: &str) -> String {
-        format!("{BOOKKEEPING}:{what}:{}", self.prefix.trim_end_matches(':'))
+        format!("{BOOKKEEPING}:{what}:{}", self.name)
     }
 }
 
@@ -105,6 +120,11 @@ impl IdBuilder {
     /// The id so far.
     pub fn as_str(&self) -> &str {
         &self.text
+    }
+
+    /// The parts of a composite id.
+    pub fn split(id: &str) -> impl Iterator<Item = String> {
+        id.split(':').map(|part| part.replace("%3A", ":").replace("%25", "%"))
     }
 
     fn separate(&mut self) {

@@ -19,6 +19,7 @@
 mod entry;
 mod error;
 mod key;
+mod layout;
 mod memory;
 mod redis;
 mod store;
@@ -28,6 +29,7 @@ mod write;
 pub use entry::{Entry, Versioned};
 pub use error::{Conflict, Error};
 pub use key::{IdBuilder, InvalidName, Keyspace};
+pub use layout::Layout;
 pub use store::{Scan, Store};
 pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
 pub use write::{Condition, Outcome, Write};

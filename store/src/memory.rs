@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Conflict, Entry, Outcome, Write, entry};
+use crate::{Conflict, Entry, Layout, Outcome, Write, entry};
 
 const PAGE: usize = 1000;
 
@@ -24,6 +24,7 @@ struct Keys {
 #[derive(Debug)]
 struct Held {
     text: Vec<u8>,
+    value_deadline: Option<Instant>,
     deadline: Option<Instant>,
 }
 
@@ -39,18 +40,28 @@ impl Keys {
     }
 
     fn read(&self, key: &str) -> Result<Option<Entry>, Conflict> {
-        self.get(key).map(|held| Entry::parse(&held.text)).transpose()
+        let Some(held) = self.get(key) else { return Ok(None) };
+        let mut entry = Entry::parse(&held.text)?;
+        entry
+            .value
+            .take_if(|_| held.value_deadline.is_some_and(|deadline| deadline <= Instant::now()));
+        Ok(Some(entry))
     }
 
-    fn write(&mut self, write: &Write<'_>) -> Result<Outcome, Conflict> {
+    fn write(&mut self, layout: Layout, write: &Write<'_>) -> Result<Outcome, Conflict> {
         let stored = self.read(write.key)?.map(|entry| entry.version);
         if !write.condition.holds(&write.version, stored.as_ref())? {
             return Ok(stored.map_or(Outcome::Gone, Outcome::Stale));
         }
         let mut text = Vec::new();
         entry::write_text(write, &mut text);
-        let deadline = write.ttl_ms().map(|ms| Instant::now() + Duration::from_millis(ms));
-        self.held.insert(write.key.to_owned(), Held { text, deadline });
+        let lives = [
+            write.ttl_ms(),
+            if layout == Layout::Entry { write.ttl_ms() } else { write.fence_ms() },
+        ];
+        let [value_deadline, deadline] =
+            lives.map(|ms| Some(Instant::now() + Duration::from_millis(ms?)));
+        self.held.insert(write.key.to_owned(), Held { text, value_deadline, deadline });
         if self.held.len() > self.next_cleaning {
             self.held.retain(|_, held| held.is_live());
             self.next_cleaning = 2 * self.held.len();
@@ -64,9 +75,13 @@ impl Memory {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(crate) fn write(&self, writes: &[Write<'_>]) -> Vec<Result<Outcome, Conflict>> {
+    pub(crate) fn write(
+        &self,
+        layout: Layout,
+        writes: &[Write<'_>],
+    ) -> Vec<Result<Outcome, Conflict>> {
         let mut keys = self.keys();
-        writes.iter().map(|write| keys.write(write)).collect()
+        writes.iter().map(|write| keys.write(layout, write)).collect()
     }
 
     pub(crate) fn read(&self, wanted: &[&str]) -> Vec<Result<Option<Entry>, Conflict>> {
@@ -75,7 +90,7 @@ impl Memory {
     }
 
     pub(crate) fn time_to_live(&self, key: &str) -> Option<Duration> {
-        Some(self.keys().get(key)?.deadline? - Instant::now())
+        self.keys().get(key)?.value_deadline?.checked_duration_since(Instant::now())
     }
 
     /// The next keys with `prefix`, in order.

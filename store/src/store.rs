@@ -5,14 +5,17 @@ use serde_json::value::RawValue;
 
 use crate::memory::Memory;
 use crate::redis::{Cursor, Redis};
-use crate::{Conflict, Entry, Error, Outcome, Version, Versioned, Write};
+use crate::{Conflict, Entry, Error, Layout, Outcome, Version, Versioned, Write};
 
 /// Versioned entries in Redis or in memory. Clones share connections and content.
 ///
 /// Every call takes a batch and answers key by key, in order. Each write is atomic; a batch as a
 /// whole is not. Nothing is retried after a call has returned.
 #[derive(Clone)]
-pub struct Store(Arc<Backend>);
+pub struct Store {
+    backend: Arc<Backend>,
+    layout: Layout,
+}
 
 enum Backend {
     Redis(Box<Redis>),
@@ -27,17 +30,25 @@ impl Store {
     ///
     /// It connects on first use, and again after a failure.
     pub fn redis(url: &str) -> Result<Self, Error> {
-        Ok(Self(Arc::new(Backend::Redis(Box::new(Redis::new(url)?)))))
+        Ok(Self {
+            backend: Arc::new(Backend::Redis(Box::new(Redis::new(url)?))),
+            layout: Layout::Entry,
+        })
     }
 
     /// An empty store in this process.
     pub fn memory() -> Self {
-        Self(Arc::new(Backend::Memory(Memory::default())))
+        Self { backend: Arc::new(Backend::Memory(Memory::default())), layout: Layout::Entry }
+    }
+
+    /// The same backend, read and written in another layout.
+    pub fn with_layout(&self, layout: Layout) -> Self {
+        Self { backend: self.backend.clone(), layout }
     }
 
     /// Checks that the backend answers and takes the credentials.
     pub async fn ping(&self) -> Result<(), Error> {
-        match &*self.0 {
+        match &*self.backend {
             Backend::Redis(redis) => redis.ping().await,
             Backend::Memory(_) => Ok(()),
         }
@@ -64,9 +75,9 @@ impl Store {
 
     /// Applies values and tombstones together. Writes to one key apply in the order given.
     pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
-        match &*self.0 {
-            Backend::Redis(redis) => redis.write(writes).await,
-            Backend::Memory(memory) => Ok(memory.write(writes)),
+        match &*self.backend {
+            Backend::Redis(redis) => redis.write(self.layout, writes).await,
+            Backend::Memory(memory) => Ok(memory.write(self.layout, writes)),
         }
     }
 
@@ -79,15 +90,24 @@ impl Store {
 
     /// What each key holds, tombstones included.
     pub async fn entries(&self, keys: &[&str]) -> Each<Option<Entry>> {
-        match &*self.0 {
-            Backend::Redis(redis) => redis.read(keys).await,
+        match &*self.backend {
+            Backend::Redis(redis) => redis.read(self.layout, keys).await,
             Backend::Memory(memory) => Ok(memory.read(keys)),
+        }
+    }
+
+    /// What each key holds if something else wrote it, as a value for [`crate::Condition::Takeover`].
+    /// Content that the layout cannot hold is left out.
+    pub async fn foreign_values(&self, keys: &[&str]) -> Result<Vec<Option<String>>, Error> {
+        match &*self.backend {
+            Backend::Redis(redis) => redis.read_foreign(self.layout, keys).await,
+            Backend::Memory(_) => Ok(vec![None; keys.len()]),
         }
     }
 
     /// How long `key` has left, if it exists and expires.
     pub async fn time_to_live(&self, key: &str) -> Result<Option<Duration>, Error> {
-        match &*self.0 {
+        match &*self.backend {
             Backend::Redis(redis) => redis.time_to_live(key).await,
             Backend::Memory(memory) => Ok(memory.time_to_live(key)),
         }
@@ -110,7 +130,7 @@ pub struct Scan<'a> {
 impl Scan<'_> {
     /// Some more keys, perhaps none, or `None` at the end. It may be called again after an error.
     pub async fn next_page(&mut self) -> Result<Option<Vec<String>>, Error> {
-        match &*self.store.0 {
+        match &*self.store.backend {
             Backend::Redis(redis) => redis.scan(self.prefix, &mut self.cursor).await,
             Backend::Memory(memory) => {
                 let page = memory.page(self.prefix, self.last.as_deref());

@@ -15,6 +15,8 @@ pub struct Write<'a> {
     pub origin: Option<&'a ChangeVersion>,
     /// How long the key lives. A tombstone should always have a limit.
     pub ttl: Option<Duration>,
+    /// How long the version outlives a value that expires, in every layout but [`crate::Layout::Entry`].
+    pub fence: Duration,
     /// When the write applies.
     pub condition: Condition<'a>,
 }
@@ -23,7 +25,15 @@ impl<'a> Write<'a> {
     /// Stores the JSON `value` for good, if `version` is newer.
     pub fn put(key: &'a str, value: &'a str, version: Version) -> Self {
         let condition = Condition::Newer;
-        Self { key, value: Some(value), version, origin: None, ttl: None, condition }
+        Self {
+            key,
+            value: Some(value),
+            version,
+            origin: None,
+            ttl: None,
+            fence: Duration::ZERO,
+            condition,
+        }
     }
 
     /// Leaves a tombstone for `ttl`, if `version` is newer.
@@ -31,11 +41,20 @@ impl<'a> Write<'a> {
         Self { value: None, ttl: Some(ttl), ..Self::put(key, "", version) }
     }
 
-    /// The time to live as Redis takes it: at least a millisecond, and at most a century.
     pub(crate) fn ttl_ms(&self) -> Option<u64> {
-        const CENTURY_MS: u128 = 100 * 365 * 24 * 3_600_000;
-        self.ttl.map(|ttl| ttl.as_millis().clamp(1, CENTURY_MS) as u64)
+        self.ttl.map(millis)
     }
+
+    /// How long the version lives where it is kept apart from the value.
+    pub(crate) fn fence_ms(&self) -> Option<u64> {
+        let fence = self.value.map_or(Duration::ZERO, |_| self.fence);
+        self.ttl.map(|ttl| millis(ttl.saturating_add(fence)))
+    }
+}
+
+/// As Redis takes it: at least a millisecond, and at most a century.
+fn millis(ttl: Duration) -> u64 {
+    ttl.as_millis().clamp(1, 100 * 365 * 24 * 3_600_000) as u64
 }
 
 /// What must be true of a key for a write to apply.
@@ -43,6 +62,8 @@ impl<'a> Write<'a> {
 pub enum Condition<'a> {
     /// The write's version is newer than the stored one, or none is stored.
     Newer,
+    /// As `Newer`, and it also replaces an equal version, or content that something else wrote.
+    Takeover,
     /// The stored version is still this one. For a value that was worked out from a read.
     Unchanged(Option<&'a Version>),
 }
@@ -50,7 +71,10 @@ pub enum Condition<'a> {
 impl Condition<'_> {
     pub(crate) fn holds(&self, new: &Version, stored: Option<&Version>) -> Result<bool, Conflict> {
         match self {
-            Self::Newer => stored.map_or(Ok(true), |stored| new.is_newer_than(stored)),
+            Self::Takeover if stored == Some(new) => Ok(true),
+            Self::Newer | Self::Takeover => {
+                stored.map_or(Ok(true), |stored| new.is_newer_than(stored))
+            }
             Self::Unchanged(expected) => Ok(*expected == stored),
         }
     }

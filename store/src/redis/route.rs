@@ -8,7 +8,9 @@ use redis::{Cmd, Pipeline, RedisError, Value};
 
 use super::Redis;
 use super::node::Node;
-use super::topology::{Topology, beside, slot};
+use super::script::Script;
+use super::slot::slot;
+use super::topology::{Topology, beside};
 use crate::Error;
 
 /// How often a batch follows slots that are on the move before it gives up.
@@ -23,10 +25,8 @@ pub(super) trait Request: Sync {
     /// The command for the first few of `waiting`, and how many those are. It may reorder them.
     fn take(&self, waiting: &mut [usize]) -> (usize, Cmd);
 
-    /// The source of the script that the commands call.
-    fn script(&self) -> Option<&'static str> {
-        None
-    }
+    /// The script that the commands call.
+    fn script(&self) -> Option<&'static Script>;
 }
 
 /// The commands for one node, and the keys that each carries.
@@ -212,8 +212,8 @@ async fn ask(
     Ok(node.send(&pipeline).await?.pop().unwrap_or(Value::Nil).extract_error())
 }
 
-fn load(script: &str) -> Cmd {
+fn load(script: &Script) -> Cmd {
     let mut command = redis::cmd("SCRIPT");
-    command.arg("LOAD").arg(script);
+    command.arg("LOAD").arg(&script.source);
     command
 }

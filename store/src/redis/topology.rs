@@ -6,9 +6,8 @@ use redis::io::tcp::TcpSettings;
 use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, Value};
 
 use super::node::Node;
+use super::slot::SLOTS;
 use crate::Error;
-
-const SLOTS: usize = 16384;
 
 /// Finds the topology, and finds it again after a failure.
 pub(super) struct Discovery {
@@ -148,11 +147,4 @@ pub(super) fn beside(known: &ConnectionInfo, host: &str, port: u16) -> Connectio
         _ => address = ConnectionAddr::Tcp(host.to_owned(), port),
     }
     known.clone().set_addr(address)
-}
-
-/// The Cluster slot of `key`.
-pub(super) fn slot(key: &str) -> u16 {
-    let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
-    let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
-    crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
 }

@@ -19,6 +19,12 @@ impl Log {
     }
 }
 
+impl std::fmt::Display for Log {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(formatter, "{:09x}-{}", self.topic, self.partition)
+    }
+}
+
 /// A change record's place in its log.
 ///
 /// The log's order is the truth. The source position only proves that a record is a repeat,
@@ -83,7 +89,8 @@ impl ChangeVersion {
         self.log != stored.log && self.rank_across_logs() == stored.rank_across_logs()
     }
 
-    pub(super) fn is_newer_than(&self, stored: &Self) -> bool {
+    /// Whether this record replaces `stored`.
+    pub fn is_newer_than(&self, stored: &Self) -> bool {
         if self.is_repeat_before(stored) {
             false
         } else if self.log == stored.log {

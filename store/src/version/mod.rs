@@ -70,6 +70,12 @@ impl Number {
         &self.parts[..self.len]
     }
 
+    /// The version whose last part is one lower.
+    pub fn predecessor(mut self) -> Option<Self> {
+        self.parts[self.len - 1] = self.parts[self.len - 1].checked_sub(1)?;
+        Some(self)
+    }
+
     /// The lowest version above this one, unless the list is full.
     pub fn just_above(mut self) -> Option<Self> {
         *self.parts.get_mut(self.len)? = i64::MIN;

@@ -68,11 +68,9 @@ async fn a_tombstone_blocks_until_it_expires(store: Store, key: &str) {
 }
 
 async fn a_stale_write_leaves_the_time_to_live(store: Store, key: &str) {
-    store.delete_if_newer(&[(key, 5.into())], HOUR).await.unwrap();
-    assert_eq!(
-        store.delete_if_newer(&[(key, 5.into())], 9 * HOUR).await.unwrap(),
-        [Ok(Stale(5.into()))]
-    );
+    let put = |ttl| [Write { ttl: Some(ttl), ..Write::put(key, "1", 5.into()) }];
+    store.write(&put(HOUR)).await.unwrap();
+    assert_eq!(store.write(&put(9 * HOUR)).await.unwrap(), [Ok(Stale(5.into()))]);
     assert!((HOUR / 2..=HOUR).contains(&store.time_to_live(key).await.unwrap().unwrap()));
 }
 
@@ -147,7 +145,7 @@ async fn large_batches_answer_in_order(store: Store, prefix: &str) {
     let write = |id: usize, version: usize| match id % 1000 {
         0 => Write::put(keys[id], &large, (version as i64).into()),
         1..100 => Write::delete(keys[id], (version as i64).into(), HOUR),
-        _ => Write::put(keys[id], "{}", (version as i64).into()),
+        _ => Write::put(keys[id], r#"{"a":1}"#, (version as i64).into()),
     };
     store.write(&(0..9000).map(|id| write(id, id % 3)).collect::<Vec<_>>()).await.unwrap();
     let outcomes =

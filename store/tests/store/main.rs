@@ -1,6 +1,7 @@
 //! One suite against every backend. The servers come from `scripts/services up`.
 
 mod conformance;
+mod layouts;
 mod model;
 mod redis_only;
 
@@ -15,7 +16,7 @@ fn prefix() -> String {
     format!("test:{:016x}:", rand::random::<u64>())
 }
 
-/// Runs each of these functions against memory, one Redis node and a Cluster.
+/// Runs each of these functions against memory, one Redis node and a Cluster, and in each layout.
 macro_rules! on_every_backend {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
@@ -35,6 +36,14 @@ macro_rules! on_every_backend {
             async fn cluster() {
                 super::$test(crate::store_at("REDIS_CLUSTER_URL"), &crate::prefix()).await;
             }
+
+            #[tokio::test]
+            async fn other_layouts() {
+                use ifnewer_store::Layout::{FencedEntry, Hash, String};
+                for (layout, server) in [(FencedEntry, "REDIS_URL"), (String, "REDIS_URL"), (Hash, "REDIS_CLUSTER_URL")] {
+                    super::$test(crate::store_at(server).with_layout(layout), &crate::prefix()).await;
+                }
+            }
         }
     )*};
 }
@@ -42,4 +51,8 @@ use on_every_backend;
 
 fn store_at(variable: &str) -> Store {
     Store::redis(&service(variable)).unwrap()
+}
+
+fn connect(url: &str) -> redis::Connection {
+    redis::Client::open(url).unwrap().get_connection().unwrap()
 }

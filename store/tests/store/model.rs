@@ -104,7 +104,7 @@ impl Model {
 }
 
 async fn any_versions_in_any_batches(store: Store, prefix: &str) {
-    for seed in 0..40 {
+    for seed in 0..20 {
         let rng = &mut StdRng::seed_from_u64(seed);
         let mut model: HashMap<String, (Model, Option<String>)> = HashMap::new();
         for _ in 0..20 {

@@ -5,11 +5,7 @@ use std::time::Duration;
 use ifnewer_store::{Conflict, Error, Outcome, Store, Write};
 use redis::Commands;
 
-use crate::{prefix, service, store_at};
-
-fn connect(url: &str) -> redis::Connection {
-    redis::Client::open(url).unwrap().get_connection().unwrap()
-}
+use crate::{connect, prefix, service, store_at};
 
 #[tokio::test]
 async fn any_client_reads_an_entry() {

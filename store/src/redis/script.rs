@@ -1,0 +1,11 @@
+/// A Lua script and the digest that calls it.
+pub(super) struct Script {
+    pub source: String,
+    pub sha: String,
+}
+
+impl Script {
+    pub(super) fn new(source: String) -> Self {
+        Self { sha: redis::Script::new(&source).get_hash().to_owned(), source }
+    }
+}
