@@ -3,6 +3,9 @@ use ifnewer_store::{ChangeVersion, Version};
 /// Stands for a column that a [`Merge::Columns`] row does not carry.
 pub const UNAVAILABLE: &str = r#""__debezium_unavailable_value""#;
 
+/// How deeply a value may be nested. MongoDB stops at 100, and many JSON readers at 128.
+pub const MAX_DEPTH: usize = 120;
+
 /// What a record means for one id.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Change<'a> {
@@ -14,12 +17,14 @@ pub struct Change<'a> {
     pub action: Action<'a>,
     /// For a version that is a number: the record's place at a source whose changes come in order.
     pub origin: Option<ChangeVersion>,
+    /// For a merge with a version that is a number: the stored version must be exactly one lower.
+    pub needs_predecessor: bool,
 }
 
 impl<'a> Change<'a> {
     /// A change with no origin of its own.
     pub fn new(id: &'a str, version: impl Into<Version>, action: Action<'a>) -> Self {
-        Self { id, version: version.into(), action, origin: None }
+        Self { id, version: version.into(), action, origin: None, needs_predecessor: false }
     }
 
     /// Sets the id's whole value, which must be valid JSON.
@@ -60,6 +65,8 @@ pub enum Action<'a> {
 pub enum Merge {
     /// A whole row, in which each [`UNAVAILABLE`] column keeps its stored value.
     Columns,
+    /// A JSON merge patch (RFC 7396).
+    Patch,
     /// An event for [`crate::Connector::fold`].
     Fold,
 }

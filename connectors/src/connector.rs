@@ -16,6 +16,18 @@ pub trait Connector: Send {
     /// was emitted for this record is dropped.
     fn decode(&mut self, record: &Record<'_>, emit: &mut Emit<'_>) -> Result<(), DecodeError>;
 
+    /// Whether it ever emits [`crate::Action::Merge`]. If so, each bad record that is passed over
+    /// leaves a small key in Redis, so that nothing is merged onto the row that missed it.
+    fn merges(&self) -> bool {
+        true
+    }
+
+    /// Whether an id's state is built from all its events, so that none may be skipped, expire or
+    /// be compacted away.
+    fn folds(&self) -> bool {
+        false
+    }
+
     /// The JSON state after an event that was emitted as [`crate::Merge::Fold`]. `None` is a state
     /// that does not exist, before or after. It may be called again with the same arguments.
     fn fold(&mut self, state: Option<&str>, event: &str) -> Result<Option<String>, DecodeError> {

@@ -21,6 +21,16 @@ pub fn members<'a>(
     walk(object, true, each)
 }
 
+/// The name and the JSON text of every member of `object`.
+pub fn all_members(object: &str) -> Result<Vec<(Cow<'_, str>, &str)>, DecodeError> {
+    let mut all = Vec::with_capacity(16);
+    members(object, |name, value| {
+        all.push((name, value));
+        Ok(())
+    })?;
+    Ok(all)
+}
+
 /// Calls `each` with the JSON text of every element of `array`.
 pub fn elements<'a>(
     array: &'a str,

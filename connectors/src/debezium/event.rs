@@ -92,12 +92,8 @@ impl<'a> Event<'a> {
         {
             return envelope.into_event(value.schema);
         }
-        let mut members = Vec::new();
-        let read = json::members(value.text, |name, value| {
-            members.push((name, value));
-            Ok(())
-        });
-        read.map_err(|error| error.within("the value is no Debezium envelope or flattened row"))?;
+        let members = json::all_members(value.text)
+            .map_err(|error| error.within("the value is no Debezium envelope or flattened row"))?;
         let get =
             |wanted: &str| members.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
         let has = |names: &[&str]| names.iter().all(|name| get(name).is_some());

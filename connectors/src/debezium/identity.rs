@@ -6,7 +6,7 @@ use ifnewer_store::IdBuilder;
 
 use super::event::{Event, Op};
 use super::{DebeziumSettings, mongo};
-use crate::{DecodeError, Document, Reader, Record, Type, json, push_id_part};
+use crate::{DecodeError, Document, Reader, Record, Type, json, push_id_part, push_key};
 
 pub(super) struct Ids<'a> {
     pub current: &'a str,
@@ -148,77 +148,23 @@ fn from_key(
     is_mongo: Option<bool>,
     id: &mut IdBuilder,
 ) -> Result<(), DecodeError> {
-    let Document { text, schema } = key;
-    if schema.is_scalar() || text.starts_with('"') && json::checked(text).is_ok() {
-        return push_id_part(id, text, schema);
-    }
-    if let Some(fields) = text.strip_prefix("Struct{").and_then(|rest| rest.strip_suffix('}')) {
-        return from_struct_text(settings, fields, is_mongo, id);
-    }
-    if !text
-        .trim_ascii_start()
-        .strip_prefix('{')
-        .is_some_and(|rest| rest.trim_ascii_start().starts_with(['"', '}']))
-    {
-        id.push(text);
-        return Ok(());
-    }
-    let mut has_value = false;
-    json::members(text, |column, value| {
-        has_value |= value != "null";
+    push_key(id, key, |id, column, value| {
         // Any object could pass for a flattened row, so one without added fields must fit its key.
         if let (Op::Unknown, Some(row)) = (event.op, event.after)
             && !column.starts_with("__")
-            && json::member(row, &column)?.is_none()
+            && json::member(row, column)?.is_none()
             && json::member(row, "_id")?.is_none()
         {
             return Err(DecodeError::bad(format_args!(
                 "the value has no column {column:?}, so it is neither a Debezium envelope nor a flattened row"
             )));
         }
-        push_key_column(id, &column, value, settings.type_of(&column, schema), is_mongo)
-    })?;
-    has_value.then_some(()).ok_or_else(|| DecodeError::bad("it has no column with a value"))
-}
-
-fn push_key_column(
-    id: &mut IdBuilder,
-    column: &str,
-    value: &str,
-    kind: &Type,
-    is_mongo: Option<bool>,
-) -> Result<(), DecodeError> {
-    let may_be_mongo = column == "id" && is_mongo != Some(false);
-    let document_id = if may_be_mongo { mongo::id(value, is_mongo)? } else { None };
-    push_id_part(id, document_id.as_deref().unwrap_or(value), kind)
-}
-
-/// `StringConverter` writes a struct as `Struct{a=1,b=x}`, and escapes nothing.
-fn from_struct_text(
-    settings: &DebeziumSettings,
-    fields: &str,
-    is_mongo: Option<bool>,
-    id: &mut IdBuilder,
-) -> Result<(), DecodeError> {
-    let is_single = fields.matches('=').count() == 1;
-    for field in fields.splitn(if is_single { 1 } else { usize::MAX }, ',') {
-        let (column, text) = field.split_once('=').ok_or_else(|| {
-            DecodeError::bad("StringConverter's Struct{…} text is ambiguous here; set key_columns")
-        })?;
-        // Java prints the address of an array and the size of a buffer, but not their content.
-        if text.starts_with("[B@") || text.starts_with("java.nio.HeapByteBuffer") {
-            return Err(DecodeError::bad(
-                "StringConverter's Struct{…} text does not hold the value of a binary column; set \
-                 key_columns",
-            ));
-        }
-        let kind = settings.type_of(column, Type::plain());
-        let value = if !kind.is_plain() && text.parse::<serde_json::Number>().is_ok() {
-            text.to_owned()
-        } else {
-            serde_json::Value::from(text).to_string()
-        };
-        push_key_column(id, column, &value, kind, is_mongo)?;
-    }
-    Ok(())
+        let may_be_mongo = column == "id" && is_mongo != Some(false);
+        let document_id = if may_be_mongo { mongo::id(value, is_mongo)? } else { None };
+        push_id_part(
+            id,
+            document_id.as_deref().unwrap_or(value),
+            settings.type_of(column, key.schema),
+        )
+    })
 }

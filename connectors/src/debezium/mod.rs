@@ -12,6 +12,7 @@ mod version_column;
 use std::sync::Arc;
 
 use ifnewer_store::{Position, Version};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::event::{Event, Op};
@@ -23,7 +24,7 @@ use crate::{
 };
 
 /// What a Debezium topic's records do not say themselves.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct DebeziumSettings {
     /// The columns that make the id. By default it is the record's key.

@@ -6,10 +6,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::types::time::{self, Unit};
-use crate::{DecodeError, Values, json};
-
-/// MongoDB itself stops at 100.
-const MAX_DEPTH: usize = 120;
+use crate::{DecodeError, MAX_DEPTH, Values, json};
 
 /// Appends the document in the JSON string `quoted` as plain JSON.
 pub(super) fn document(quoted: &str, values: Values, out: &mut String) -> Result<(), DecodeError> {

@@ -3,13 +3,18 @@
 mod avro;
 mod framing;
 mod inline;
+#[cfg(feature = "protobuf")]
+mod protobuf;
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 pub(crate) use self::avro::AvroSchema;
 use self::inline::InlineSchemas;
+#[cfg(feature = "protobuf")]
+pub(crate) use self::protobuf::ProtobufSchema;
 use crate::registry::{Schema, SchemaId};
 use crate::{DecodeError, Record, Registry, Type};
 
@@ -31,10 +36,12 @@ pub struct Document<'a> {
     pub schema: &'a Type,
 }
 
-/// Reads JSON, with or without an inline schema, and Avro. It tells them apart by itself.
+/// Reads JSON, with or without an inline schema, Avro and Protobuf. It tells them apart by itself.
 pub struct Reader {
     side: Side,
     registry: Registry,
+    /// The schema of every record, if they carry no ids.
+    fixed: Option<Schema>,
     inline: InlineSchemas,
     /// The schemas that this reader has met, so that it takes no lock for them.
     met: HashMap<SchemaId, Arc<Schema>>,
@@ -45,7 +52,12 @@ impl Reader {
     /// A reader that looks schemas up in `registry`.
     pub fn new(side: Side, registry: Registry) -> Self {
         let (inline, met, text) = Default::default();
-        Self { side, registry, inline, met, text }
+        Self { side, registry, fixed: None, inline, met, text }
+    }
+
+    /// A reader of records that all have the schema in `FILE.avsc` or `FILE.proto#Message`.
+    pub fn with_schema(side: Side, file: &str) -> Result<Self, DecodeError> {
+        Ok(Self { fixed: Some(Schema::open(file)?), ..Self::new(side, Registry::default()) })
     }
 
     /// The record's key or value, or `None` for any form of null.
@@ -67,16 +79,23 @@ impl Reader {
         record: &Record<'a>,
         bytes: &'a [u8],
     ) -> Result<Document<'a>, DecodeError> {
-        let Some((id, body)) = framing::split(record, self.side, bytes, &self.registry)? else {
-            return self.inline.read(bytes);
-        };
-        let schema = match self.met.entry(id) {
-            std::collections::hash_map::Entry::Occupied(met) => met.into_mut(),
-            std::collections::hash_map::Entry::Vacant(new) => new.insert(self.registry.schema(id)?),
+        let (schema, body) = match &self.fixed {
+            Some(schema) => (schema, bytes),
+            None => match framing::split(record, self.side, bytes, &self.registry)? {
+                None => return self.inline.read(bytes),
+                Some((id, body)) => match self.met.entry(id) {
+                    Entry::Occupied(met) => (&**met.into_mut(), body),
+                    Entry::Vacant(new) => (&**new.insert(self.registry.schema(id)?), body),
+                },
+            },
         };
         self.text.clear();
-        let schema = match &**schema {
+        let schema = match schema {
             Schema::Avro(avro) => avro.to_json(body, &mut self.text)?,
+            #[cfg(feature = "protobuf")]
+            Schema::Protobuf(protobuf) => {
+                protobuf.to_json(body, &mut self.text).map(|()| Type::plain())?
+            }
         };
         Ok(Document { text: &self.text, schema })
     }

@@ -128,7 +128,11 @@ impl Api {
         }
         let references = parse(&http.get(&format!("{path}/references"))?, http)?;
         let is_json = body.trim_start().starts_with(['{', '[', '"']);
-        Ok(Page { schema: body, schema_type: (!is_json).then(|| "PROTOBUF".into()), references })
+        Ok(Page {
+            schema: body,
+            schema_type: (!is_json).then(|| "PROTOBUF in Apicurio's framing".into()),
+            references,
+        })
     }
 }
 

@@ -4,10 +4,11 @@ mod api;
 mod http;
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::api::{Api, Source};
@@ -16,7 +17,7 @@ use crate::format::AvroSchema;
 use crate::{DecodeError, Secret};
 
 /// The `[registry]` table of the configuration.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RegistrySettings {
     /// The registry's base URL. One that ends in `/apis/registry/v2` or `v3` is Apicurio's own API;
@@ -43,7 +44,7 @@ pub struct RegistrySettings {
 }
 
 /// Apicurio numbers both the versions of schemas and their distinct texts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(variant_identifier, rename_all = "kebab-case")]
 pub enum IdKind {
     /// A version.
@@ -70,6 +71,25 @@ impl fmt::Display for SchemaId {
 
 pub(crate) enum Schema {
     Avro(AvroSchema),
+    #[cfg(feature = "protobuf")]
+    Protobuf(crate::format::ProtobufSchema),
+}
+
+impl Schema {
+    /// Reads `FILE.avsc` or `FILE.proto#Message`.
+    pub(crate) fn open(name: &str) -> Result<Self, DecodeError> {
+        let (file, message) =
+            name.rsplit_once(".proto#").map_or((name.into(), None), |(stem, message)| {
+                (format!("{stem}.proto"), Some(message))
+            });
+        match (Path::new(&file), message) {
+            #[cfg(feature = "protobuf")]
+            (path, message) if file.ends_with(".proto") => {
+                crate::format::ProtobufSchema::open(path, message).map(Self::Protobuf)
+            }
+            (path, _) => Source::from_file(path)?.compile(),
+        }
+    }
 }
 
 /// Finds and remembers schemas. Clones share them. The default one has none.
@@ -165,6 +185,8 @@ impl Source {
         let texts: Vec<_> = self.files.iter().map(|(_, text)| text.as_str()).collect();
         match self.language.as_str() {
             "AVRO" => AvroSchema::compile(&texts).map(Schema::Avro),
+            #[cfg(feature = "protobuf")]
+            "PROTOBUF" => crate::format::ProtobufSchema::compile(&self.files).map(Schema::Protobuf),
             other => {
                 Err(DecodeError::bad(format_args!("schemas of type {other} are not supported")))
             }

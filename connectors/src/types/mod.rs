@@ -7,6 +7,7 @@ mod number;
 pub(crate) mod time;
 
 use foldhash::HashMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use self::avro::from_avro;
@@ -15,8 +16,8 @@ use self::time::Unit;
 use crate::{DecodeError, json};
 
 /// Whether columns are converted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(variant_identifier, rename_all = "kebab-case")]
 pub enum Values {
     /// Decimals, dates, times and JSON become readable.
     #[default]
@@ -26,8 +27,9 @@ pub enum Values {
 }
 
 /// How a value is encoded. It comes from a schema, or is parsed from a name such as `Decimal(2)`.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Type(Kind);
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -65,9 +67,11 @@ enum Kind {
 }
 
 /// The members of a struct that need converting, by name.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Columns(HashMap<String, Type>);
+pub struct Columns(
+    #[schemars(with = "std::collections::BTreeMap<String, Type>")] HashMap<String, Type>,
+);
 
 static PLAIN: Type = Type(Kind::Plain);
 

@@ -1,0 +1,81 @@
+//! A row filter in CEL. Each column is a variable, and `row` is all of them.
+
+use std::collections::HashMap;
+
+use cel::{Context, ExecutionError, Program, Value};
+use serde_json::Value as Json;
+
+use super::Row;
+use crate::{DecodeError, UNAVAILABLE};
+
+const TYPES: [&str; 10] =
+    ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"];
+
+pub(super) struct Filter {
+    program: Program,
+    variables: Vec<String>,
+    functions: Context<'static, 'static>,
+}
+
+impl Filter {
+    pub(super) fn new(expression: &str) -> Result<Self, String> {
+        let program = Program::compile(expression).map_err(|error| format!("filter: {error}"))?;
+        let variables = program.references().variables().into_iter().map(String::from).collect();
+        Ok(Self { program, variables, functions: Context::default() })
+    }
+
+    /// As in SQL, a row does not match if a NULL leaves the answer unknown.
+    pub(super) fn matches<'a>(
+        &self,
+        row: &Row<'a>,
+        column: impl Fn(&str) -> Result<&'a str, DecodeError>,
+    ) -> Result<bool, DecodeError> {
+        let (mut scope, mut has_null) = (self.functions.new_inner_scope(), false);
+        for name in &self.variables {
+            let is_column = || row.iter().any(|(own, _)| own == name);
+            let value = if name == "row" && !is_column() {
+                let mut columns = HashMap::new();
+                for (name, value) in row {
+                    let value = if *value == UNAVAILABLE { column(name)? } else { value };
+                    has_null |= value == "null";
+                    columns.insert(name.to_string(), converted(serde_json::from_str(value)?));
+                }
+                columns.into()
+            } else if TYPES.contains(&name.as_str()) && !is_column() {
+                continue;
+            } else {
+                converted(serde_json::from_str(column(name)?)?)
+            };
+            has_null |= matches!(value, Value::Null);
+            scope.add_variable_from_value(name, value);
+        }
+        // The library's own messages quote the values.
+        let cause = match self.program.execute(&scope) {
+            Ok(Value::Bool(matches)) => return Ok(matches),
+            Err(ExecutionError::UndeclaredReference(name)) => format!("there is no function {name:?}"),
+            Err(ExecutionError::NoSuchKey(_)) => "a member that it reads is missing; test for it with has()".into(),
+            _ if has_null => return Ok(false),
+            Ok(_) => "its result is not true or false".into(),
+            Err(_) => "the types do not fit; decimals and times are strings, so use double() or timestamp()".into(),
+        };
+        Err(DecodeError::bad(format_args!("filter: {cause}")))
+    }
+}
+
+/// The library's own conversion makes positive integers unsigned, and then `qty + 1` fails.
+fn converted(json: Json) -> Value {
+    match json {
+        Json::Null => Value::Null,
+        Json::Bool(value) => Value::Bool(value),
+        Json::Number(number) => (number.as_i64().map(Value::Int))
+            .or(number.as_u64().map(Value::UInt))
+            .unwrap_or(Value::Float(number.as_f64().unwrap_or(f64::NAN))),
+        Json::String(text) => text.into(),
+        Json::Array(items) => items.into_iter().map(converted).collect::<Vec<_>>().into(),
+        Json::Object(members) => members
+            .into_iter()
+            .map(|(name, value)| (name, converted(value)))
+            .collect::<HashMap<_, _>>()
+            .into(),
+    }
+}
