@@ -1,21 +1,22 @@
 //! A configuration, checked and bound to its connectors, and the ways to run it.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use ifnewer_connectors::Registry;
 use ifnewer_store::{Keyspace, Store};
 use tokio::runtime::Runtime;
+use tracing::Instrument as _;
 
-use crate::config::advice;
+use crate::config::{OnError, advice};
 use crate::job::Job;
-use crate::kafka::{self, Kafka};
+use crate::kafka::{self, DeadLetters, Kafka};
 use crate::outage::{PATIENCE, persist};
-use crate::pipeline::{Tally, Verdict};
+use crate::pipeline::{OnBad, Tally, Verdict};
 use crate::projection::Projection;
-use crate::{Config, Connectors, Shutdown, Summary, Until, file};
+use crate::{Config, Connectors, Shutdown, Summary, Until, file, lock};
 
 /// Every projection of a configuration. Its calls block, and must not be made from async code.
 pub struct App {
@@ -28,10 +29,22 @@ pub struct App {
     decode_threads: usize,
 }
 
-/// One entity of one projection, as a command names it.
+/// A projection as a command names it, and one of its entities if it has only one or names one.
 pub(crate) struct Target {
-    pub projection: Arc<Projection>,
-    pub keyspaces: Vec<Keyspace>,
+    pub job: Job,
+    pub entity: Option<String>,
+}
+
+impl Target {
+    /// For a command that is about one entity.
+    pub(crate) fn keyspaces(&self) -> Result<Vec<Keyspace>> {
+        let name = &self.job.projection.name;
+        let entity = self
+            .entity
+            .as_ref()
+            .with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))?;
+        self.job.projection.keyspaces(entity)
+    }
 }
 
 impl App {
@@ -78,11 +91,15 @@ impl App {
     pub fn run(&self, until: Until) -> Result<Summary> {
         let kafka = self.kafka()?;
         self.each_job((until == Until::End).then_some(PATIENCE), |job| {
+            if job.projection.settings.on_error == OnError::DeadLetter {
+                job.on_bad = OnBad::DeadLetter(Arc::new(DeadLetters::new(kafka, &job.projection)?));
+            }
             kafka::consume(kafka, job, until)
         })
     }
 
-    /// Reads a file of `kcat -J` lines instead. Kafka is not contacted.
+    /// Reads a file of `kcat -J` lines instead. Kafka is not contacted, so a bad record that would
+    /// be dead-lettered stops its partition.
     pub fn run_file(&self, path: &Path) -> Result<Summary> {
         if self.projections.len() > 1 && path.exists() && !path.is_file() {
             bail!(
@@ -92,16 +109,14 @@ impl App {
         }
         let unmatched = Mutex::new(None);
         let summary = self.each_job(Some(PATIENCE), |job| {
-            let topic = file::consume(path, job)?;
-            *crate::lock(&unmatched) = topic;
-            Ok(())
+            file::consume(path, job, u64::MAX).map(|topic| *lock(&unmatched) = topic)
         })?;
-        match unmatched.into_inner().unwrap_or_else(PoisonError::into_inner) {
-            Some(topic) if summary.records == 0 => bail!(
+        match lock(&unmatched).take().filter(|_| summary.records == 0) {
+            Some(topic) => bail!(
                 "{} has records of {topic}, but no projection's topics match any",
                 path.display()
             ),
-            _ => Ok(summary),
+            None => Ok(summary),
         }
     }
 
@@ -111,7 +126,25 @@ impl App {
             .context("the configuration has no [kafka] table; add one with brokers and group")
     }
 
-    /// Finds `NAME`, or `NAME.ENTITY` for a projection of many tables.
+    pub(crate) fn job(&self, projection: &Arc<Projection>) -> Job {
+        Job {
+            projection: projection.clone(),
+            store: self.store.with_layout(projection.layout()),
+            on_bad: if projection.settings.on_error == OnError::Skip {
+                OnBad::Skip
+            } else {
+                OnBad::Stop
+            },
+            is_dry_run: false,
+            deadline: None,
+            tally: Arc::new(self.witness.clone().map(Tally::witnessed_by).unwrap_or_default()),
+            decode_threads: self.decode_threads,
+            runtime: self.runtime.handle().clone(),
+            shutdown: self.shutdown.clone(),
+        }
+    }
+
+    /// Finds `NAME` or `NAME.ENTITY`. Its job leaves bad records to the consumers.
     pub(crate) fn target(&self, name: &str) -> Result<Target> {
         let found = self.projections.iter().filter_map(|projection| {
             match name.strip_prefix(&projection.name)? {
@@ -126,9 +159,10 @@ impl App {
                     advice(name, self.projections.iter().map(|projection| &*projection.name))
                 )
             })?;
-        let entity = entity
-            .with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))?;
-        Ok(Target { projection: projection.clone(), keyspaces: projection.keyspaces(entity)? })
+        Ok(Target {
+            job: Job { on_bad: OnBad::Report, ..self.job(projection) },
+            entity: entity.map(String::from),
+        })
     }
 
     /// Waits for Redis for at most `limit`, or until a shutdown.
@@ -142,20 +176,17 @@ impl App {
     fn each_job(
         &self,
         patience: Option<Duration>,
-        work: impl Fn(&Job) -> Result<()> + Sync,
+        work: impl Fn(&mut Job) -> Result<()> + Sync,
     ) -> Result<Summary> {
         self.reach_redis(patience)?;
         let run = |projection: &Arc<Projection>| {
             let _span = tracing::error_span!("projection", name = %projection.name).entered();
-            let job = Job {
-                projection: projection.clone(),
-                store: self.store.clone(),
-                tally: Arc::new(self.witness.clone().map(Tally::witnessed_by).unwrap_or_default()),
-                decode_threads: self.decode_threads,
-                runtime: self.runtime.handle().clone(),
-                shutdown: self.shutdown.clone(),
-            };
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&job)));
+            let mut job = self.job(projection);
+            let check = self.runtime.spawn(warn_of_other_shape(job.clone()).in_current_span());
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&mut job)));
+            let _ = self
+                .runtime
+                .block_on(async { tokio::time::timeout(Duration::from_millis(500), check).await });
             match result.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
                 // A shutdown also ends the waiting for Kafka, with the last failure.
                 Err(error) if !(error.is::<kafka::Failure>() && self.shutdown.is_requested()) => {
@@ -176,5 +207,15 @@ impl App {
                 Ok(total)
             })
         })
+    }
+}
+
+async fn warn_of_other_shape(job: Job) {
+    if job.notes().has_other_shape(&job.projection).await.unwrap_or(false) {
+        tracing::warn!(
+            "the mapping has changed, and stored rows keep their old shape until they next change; \
+             to apply it to them now, run: ifnewer verify {} --repair",
+            job.projection.name
+        );
     }
 }

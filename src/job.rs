@@ -1,12 +1,16 @@
 //! One projection at work: what a source needs to run it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use ifnewer_store::Store;
 use tokio::runtime::Handle;
+use tracing::Instrument as _;
 
-use crate::pipeline::{Decoder, Feed, Incoming, Partition, Tally, Writer};
+use crate::pipeline::{
+    Decoder, Feed, Incoming, Notes, OnBad, Parcels, Partition, Tally, write_all,
+};
 use crate::projection::Projection;
 use crate::{Shutdown, Summary};
 
@@ -19,9 +23,16 @@ pub enum Until {
     End,
 }
 
+#[derive(Clone)]
 pub(crate) struct Job {
     pub projection: Arc<Projection>,
+    /// In the projection's layout.
     pub store: Store,
+    pub on_bad: OnBad,
+    /// Nothing is written.
+    pub is_dry_run: bool,
+    /// After this, tombstones that protect against its writes may have expired.
+    pub deadline: Option<Instant>,
     pub tally: Arc<Tally>,
     pub decode_threads: usize,
     pub runtime: Handle,
@@ -29,18 +40,46 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    pub(crate) fn notes(&self) -> Notes {
+        Notes::new(&self.store)
+    }
+
+    /// Runs `work`, unless or until the deadline has passed.
+    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let done = match self.deadline {
+            None => Some(work.await),
+            Some(deadline) if Instant::now() < deadline => {
+                tokio::time::timeout_at(deadline.into(), work).await.ok()
+            }
+            Some(_) => None,
+        };
+        done.context("it has taken so long that tombstones may have expired; run it again")
+    }
+
     /// Runs `source` with a feed to a new writer. What it has not drained by then is dropped.
     pub(crate) fn with_feed<M: Incoming, T>(
         &self,
         source: impl FnOnce(&mut Feed<M>) -> Result<T>,
     ) -> Result<T> {
-        let decoder = Decoder::new(self.projection.clone(), self.decode_threads)?;
-        let writer = Writer::new(self.projection.clone(), self.store.clone(), self.tally.clone())?;
-        let (mut feed, writing) = writer.spawn(decoder, &self.runtime);
+        self.with_feed_to(|parcels| write_all(self.clone(), parcels), source)
+    }
+
+    /// The same with any other `sink`.
+    pub(crate) fn with_feed_to<M: Incoming, T, F>(
+        &self,
+        sink: impl FnOnce(Parcels) -> F,
+        source: impl FnOnce(&mut Feed<M>) -> Result<T>,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (mut feed, parcels) =
+            Feed::new(Decoder::new(&self.projection, self.decode_threads)?, self.runtime.clone());
+        let sink = self.runtime.spawn(sink(parcels).in_current_span());
         let result = source(&mut feed);
-        writing.abort();
-        match self.runtime.block_on(writing) {
-            Ok(written) => written.and(result),
+        sink.abort();
+        match self.runtime.block_on(sink) {
+            Ok(sunk) => sunk.and(result),
             Err(ended) if ended.is_panic() => std::panic::resume_unwind(ended.into_panic()),
             Err(_) => result,
         }

@@ -2,29 +2,35 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use ifnewer_connectors::Registry;
-use ifnewer_store::Keyspace;
+use anyhow::{Result, bail};
+use ifnewer_connectors::{Mapping, MappingSettings, Registry};
+use ifnewer_store::{Keyspace, Layout};
 use serde_aux::serde_introspection::serde_introspect;
 
-use crate::config::{ProjectionSettings, Section, TombstoneTtl};
-use crate::connectors::{Connectors, Factory};
+use crate::binding::{Connectors, Factory};
+use crate::config::{self, OnError, ProjectionSettings, Section};
+use crate::template::KeyTemplate;
 use crate::topics::{self, Selector};
-
-const DAY: Duration = Duration::from_secs(86_400);
 
 pub(crate) struct Projection {
     pub name: String,
     pub settings: ProjectionSettings,
+    pub mapping: MappingSettings,
     pub topics: Selector,
+    pub template: Option<KeyTemplate>,
     pub connector: Factory,
-    entity: String,
+    /// What the connector says of itself.
+    pub merges: bool,
+    pub folds: bool,
+    /// A digest of the settings that shape stored values.
+    pub shape: u64,
+    /// It may hold `{table}` and `{schema}`.
+    pub entity: String,
     claims: Arc<Claims>,
 }
 
-/// For each key prefix in the process, the projection and the topic that write it.
+/// For each pattern of keys in the process, the projection and the topic that write it.
 #[derive(Default)]
 pub(crate) struct Claims(Mutex<HashMap<String, (String, String)>>);
 
@@ -36,15 +42,21 @@ impl Projection {
         registry: &Registry,
         claims: Arc<Claims>,
     ) -> Result<Self> {
-        let common = serde_introspect::<ProjectionSettings>();
-        let (shared, own) = section.split(common);
+        let (common, mapped) =
+            (serde_introspect::<ProjectionSettings>(), serde_introspect::<MappingSettings>());
+        let (shared, shaping) = section.split(common);
+        let (mapping, own) = shaping.split(mapped);
         // A misspelt setting is the better explanation for a missing one.
         let settings: ProjectionSettings = shared.read(&[]).map_err(|missing| {
-            let unknown = section.read::<ProjectionSettings>(&[]).err();
-            unknown.filter(|error| error.to_string().contains("did you mean")).unwrap_or(missing)
+            let misspelt = section.split(mapped).1.read::<ProjectionSettings>(&[]).err();
+            let is_missing = missing.to_string().contains("it is missing");
+            misspelt
+                .filter(|error| is_missing && error.to_string().contains("did you mean"))
+                .unwrap_or(missing)
         })?;
-        let connector =
-            connectors.bind(&settings.connector, own, common, registry).ok_or_else(|| {
+        let connector = connectors
+            .bind(&settings.connector, own, &[common, mapped].concat(), registry)
+            .ok_or_else(|| {
                 section.fault(
                     "connector",
                     format_args!(
@@ -56,12 +68,26 @@ impl Projection {
         let topics =
             Selector::new(&settings.topics).map_err(|problem| section.fault("topics", problem))?;
         let default_entity = if topics.has_patterns() { "{table}" } else { &name };
-        let entity = settings.entity.clone().unwrap_or_else(|| default_entity.to_owned());
-        if settings.key_version.as_ref().is_some_and(|versions| versions.is_empty()) {
-            return Err(section.fault("key_version", "name at least one"));
-        }
+        let (entity, sample) =
+            (settings.entity.clone().unwrap_or_else(|| default_entity.to_owned()), connector()?);
+        let template = settings.key.as_deref().map(KeyTemplate::new).transpose();
+        let shape =
+            shaping.split(&["optional_columns", "max_future"]).1.read::<serde_json::Value>(&[])?;
 
-        let projection = Self { name, settings, topics, connector, entity, claims };
+        let projection = Self {
+            name,
+            template: template.map_err(|problem| section.fault("key", problem))?,
+            mapping: mapping.read(&[])?,
+            merges: sample.merges(),
+            folds: sample.folds(),
+            shape: xxhash_rust::xxh3::xxh3_64(shape.to_string().as_bytes()),
+            settings,
+            topics,
+            connector,
+            entity,
+            claims,
+        };
+        projection.check().map_err(|message| section.fault_from("", message))?;
         projection
             .keyspaces(&topics::entity(&projection.entity, "a.b.c"))
             .map_err(|error| section.fault("", error))?;
@@ -71,16 +97,69 @@ impl Projection {
         Ok(projection)
     }
 
+    /// The settings that do not go together. An error begins with one of them.
+    fn check(&self) -> Result<(), String> {
+        let (settings, mapping) = (&self.settings, &self.mapping);
+        Mapping::new(mapping)?;
+        settings
+            .check_tombstone_ttl(None)
+            .map_err(|problem| format!("tombstone_ttl: {problem}"))?;
+        let versions = settings.key_version.as_deref().map_or(1, <[u32]>::len);
+        let fold =
+            |setting, why| Some(format!("{setting}: this projection folds its events, {why}"));
+        let fault = if versions == 0 {
+            Some("key_version: name at least one".into())
+        } else if versions > 1 && self.template.is_some() {
+            Some("key_version: with key, every version would have the same keys".into())
+        } else if settings
+            .ttl_jitter
+            .is_some_and(|jitter| settings.ttl.is_none_or(|ttl| ttl.0 <= jitter.0))
+        {
+            Some("ttl_jitter: it needs a longer ttl".into())
+        } else if self.folds && settings.on_error != OnError::Stop {
+            fold("on_error", "and must not go on without one; only \"stop\" is allowed")
+        } else if self.folds && settings.allow_partial_view {
+            fold("allow_partial_view", "and needs them from the first")
+        } else if self.folds {
+            let removing = [
+                ("ttl", settings.ttl.is_some()),
+                ("expires_at", mapping.expires_at.is_some()),
+                ("filter", mapping.filter.is_some()),
+            ];
+            removing
+                .into_iter()
+                .find(|(_, is_set)| *is_set)
+                .and_then(|(setting, _)| fold(setting, "and the next would find its state removed"))
+        } else {
+            None
+        };
+        fault.map_or(Ok(()), Err)
+    }
+
+    /// An older record may name a later expiry, so there the version must outlive the row.
+    pub(crate) fn layout(&self) -> Layout {
+        match self.settings.layout {
+            config::Layout::Entry if self.mapping.expires_at.is_some() => Layout::FencedEntry,
+            config::Layout::Entry => Layout::Entry,
+            config::Layout::String => Layout::String,
+            config::Layout::Hash => Layout::Hash,
+        }
+    }
+
     /// The entity, unless each table has its own.
     pub(crate) fn only_entity(&self) -> Option<&str> {
         Some(self.entity.as_str()).filter(|entity| topics::entity(entity, "") == *entity)
+    }
+
+    pub(crate) fn entity_of(&self, topic: &str) -> String {
+        topics::entity(&self.entity, topic)
     }
 
     /// What a command calls the entity of `topic`: `NAME` or `NAME.ENTITY`.
     pub(crate) fn target_of(&self, topic: &str) -> String {
         match self.only_entity() {
             Some(_) => self.name.clone(),
-            None => format!("{}.{}", self.name, topics::entity(&self.entity, topic)),
+            None => format!("{}.{}", self.name, self.entity_of(topic)),
         }
     }
 
@@ -89,30 +168,56 @@ impl Projection {
         let mut versions = self.settings.key_version.as_deref().unwrap_or(&[1]).to_vec();
         versions.sort_unstable();
         versions.dedup();
-        let keyspace = |version| Ok(Keyspace::new(&self.settings.namespace, entity, version)?);
+        let keyspace = |version| {
+            let keyspace = Keyspace::new(&self.settings.namespace, entity, version)?;
+            Ok(self.template.iter().fold(keyspace, |keyspace, template| {
+                keyspace.with_prefix(&template.prefix(entity))
+            }))
+        };
         versions.into_iter().map(keyspace).collect()
+    }
+
+    /// Appends the key of `id`.
+    pub(crate) fn push_key(
+        &self,
+        keyspace: &Keyspace,
+        id: &str,
+        out: &mut String,
+    ) -> Result<(), ifnewer_connectors::DecodeError> {
+        let start = out.len();
+        out.push_str(keyspace.prefix());
+        match &self.template {
+            Some(template) => template.push(id, out)?,
+            None => out.push_str(id),
+        }
+        if Keyspace::is_bookkeeping(&out[start..]) {
+            return Err(ifnewer_connectors::DecodeError::bad(
+                "key: it would begin with ifnewer:, which is kept for bookkeeping",
+            ));
+        }
+        Ok(())
     }
 
     /// The keyspaces that `topic` feeds, unless another table or projection writes them.
     pub(crate) fn claim(&self, topic: &str) -> Result<Vec<Keyspace>> {
-        let keyspaces = self.keyspaces(&topics::entity(&self.entity, topic))?;
+        let keyspaces = self.keyspaces(&self.entity_of(topic))?;
+        let rest = self.template.as_ref().map_or_else(|| "*".into(), KeyTemplate::to_string);
         let mut claims = crate::lock(&self.claims.0);
-        for prefix in keyspaces.iter().map(Keyspace::prefix) {
-            let claim = claims.entry(prefix.to_owned());
+        for keys in keyspaces.iter().map(|keyspace| format!("{}{rest}", keyspace.prefix())) {
             let (projection, other) =
-                claim.or_insert_with(|| (self.name.clone(), topic.to_owned()));
+                claims.entry(keys.clone()).or_insert_with(|| (self.name.clone(), topic.to_owned()));
             if *projection != self.name {
                 bail!(
-                    "the projections {projection} and {} would both write {prefix}*; give one of \
-                     them another namespace, entity or key_version",
+                    "the projections {projection} and {} would both write {keys}; give one of them \
+                     another namespace, entity or key_version",
                     self.name
                 );
             }
             if other != topic && self.are_two_tables(other, topic) {
-                return Err(anyhow!(
-                    "the tables of {other} and {topic} would share the keys {prefix}*; set entity \
-                     = \"{{table}}\" or \"{{schema}}_{{table}}\", or narrow topics"
-                ));
+                bail!(
+                    "the tables of {other} and {topic} would share the keys {keys}; set entity = \
+                     \"{{table}}\" or \"{{schema}}_{{table}}\", or narrow topics"
+                );
             }
         }
         Ok(keyspaces)
@@ -132,14 +237,5 @@ impl Projection {
     pub(crate) fn merges_topics(&self) -> bool {
         self.only_entity().is_some()
             && (self.topics.has_patterns() || self.topics.names().len() > 1)
-    }
-
-    /// A tombstone outlives every record that it may have to refuse. `kept` is the longest that the
-    /// topic keeps one, if there is a limit and it is known.
-    pub(crate) fn tombstone_ttl(&self, kept: Option<Duration>) -> Duration {
-        match self.settings.tombstone_ttl {
-            TombstoneTtl::Fixed(ttl) => ttl,
-            TombstoneTtl::Auto => kept.map_or(7 * DAY, |kept| kept.saturating_add(DAY)),
-        }
     }
 }

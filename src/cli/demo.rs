@@ -4,7 +4,6 @@
 //! and sent a dozen changes again.
 
 use std::io::Write;
-use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -13,8 +12,7 @@ use ifnewer_store::{Store, Version};
 use rdkafka::ClientConfig;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer as _};
 
-use crate::file::Line;
-use crate::pipeline::{Fate, Verdict};
+use crate::pipeline::{Fate, Owned, Verdict};
 use crate::{App, Config, Connectors, Summary, Until};
 
 const TOPIC: &str = "shop.public.items";
@@ -27,12 +25,12 @@ pub(super) struct Arguments {
     redis: Option<String>,
 }
 
-pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode> {
+pub(super) fn execute(arguments: &Arguments) -> Result<bool> {
     let producer: BaseProducer = ClientConfig::new().set("test.mock.num.brokers", "1").create()?;
     let broker = producer.client().mock_cluster().context("no embedded broker")?;
     broker.create_topic(TOPIC, 1, 1)?;
     for line in include_str!("demo.jsonl").lines() {
-        let Line { key, payload, .. } = serde_json::from_str(line)?;
+        let Owned { key, payload, .. } = serde_json::from_str(line)?;
         let (key, payload) = (key.as_deref(), payload.as_deref());
         producer
             .send(BaseRecord { key, payload, ..BaseRecord::to(TOPIC) })
@@ -66,7 +64,7 @@ pub(super) fn execute(arguments: &Arguments) -> Result<ExitCode> {
         writeln!(out, "{key}  {}", row?.as_ref().map_or("(deleted)", |row| &row.value))?;
     }
     drop(second);
-    Ok(ExitCode::SUCCESS)
+    Ok(true)
 }
 
 /// The app comes back too, because the store's connection lives in its runtime.
@@ -87,7 +85,7 @@ fn pass(brokers: &str, group: &str, store: &Store) -> Result<(App, Summary, Vec<
 fn show(out: &mut impl Write, verdicts: &[Verdict]) -> Result<()> {
     writeln!(out, "offset  id  result   change")?;
     for run in verdicts.chunk_by(|a, b| a.fate == Fate::Written && b.fate == Fate::Written) {
-        let Verdict { key, value, origin, fate } = &run[run.len() - 1];
+        let Verdict { key, value, origin, fate, .. } = &run[run.len() - 1];
         let id = key.rsplit(':').next().unwrap_or(key);
         let change = if value.is_empty() { "delete" } else { value };
         let (result, note) = match fate {
@@ -95,7 +93,7 @@ fn show(out: &mut impl Write, verdicts: &[Verdict]) -> Result<()> {
                 ("written", format!("and the {} before it", run.len() - 1))
             }
             Fate::Written => ("written", String::new()),
-            Fate::Deleted => ("deleted", "leaves a tombstone".into()),
+            Fate::Deleted | Fate::Renewed => ("deleted", "leaves a tombstone".into()),
             Fate::Stale(Version::Change(held)) if origin.is_repeat_before(held) => {
                 ("REFUSED", format!("a repeat, older than offset {}", held.offset()))
             }

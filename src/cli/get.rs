@@ -1,62 +1,135 @@
 //! `ifnewer get`.
 
-use std::io::Write as _;
-use std::process::ExitCode;
+use std::fmt::Write as _;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
-use ifnewer_store::IdBuilder;
+use ifnewer_store::{ChangeVersion, IdBuilder, Position, Version};
+use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
+use super::About;
 use crate::App;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The projection, or NAME.ENTITY where it covers many tables
-    name: String,
+    #[command(flatten)]
+    about: About,
     /// The id, or the parts of a composite one
     #[arg(required = true, allow_negative_numbers = true)]
     id: Vec<String>,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 struct Report {
     key: String,
     state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     value: Option<Box<RawValue>>,
     version: Option<String>,
+    /// The version, if it is a number.
+    number: Option<Vec<i64>>,
+    source_time: Option<String>,
+    position: Option<String>,
+    topic: Option<String>,
+    partition: Option<u32>,
+    offset: Option<u64>,
+    timestamp: Option<String>,
+    ttl_ms: Option<u128>,
 }
 
-/// Exits with 1 if there is no row.
-pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<ExitCode> {
-    let target = app.target(&arguments.name)?;
-    let mut id = IdBuilder::default();
-    arguments.id.iter().fold(&mut id, |id, part| id.push(part));
-    let key = target.keyspaces.last().context("no key version")?.key(id.as_str());
-    let entry = app
-        .runtime
-        .block_on(app.store.entries(&[&key]))?
-        .remove(0)
-        .with_context(|| format!("the key {key}"))?;
+/// All is well if there is a row.
+pub(super) fn execute(app: &App, Arguments { about, id: parts }: &Arguments) -> Result<bool> {
+    let target = app.target(&about.name)?;
+    let (job, keyspace) = (&target.job, target.keyspaces()?.pop().context("no key version")?);
+    let (mut id, mut key) = (IdBuilder::default(), String::new());
+    job.projection.push_key(
+        &keyspace,
+        parts.iter().fold(&mut id, |id, part| id.push(part)).as_str(),
+        &mut key,
+    )?;
 
-    let version = entry.as_ref().map(|entry| entry.version.to_string());
-    let state = entry
-        .as_ref()
-        .map_or("absent", |entry| if entry.value.is_some() { "live" } else { "deleted" });
-    let value = entry.and_then(|entry| entry.value).map(RawValue::from_string).transpose()?;
-    let report = Report { key, state, value, version };
-    let mut out = std::io::stdout().lock();
-    if arguments.json {
-        writeln!(out, "{}", serde_json::to_string(&report)?)?;
-    } else {
-        writeln!(out, "key      {}\nstate    {}", report.key, report.state)?;
-        if let Some(value) = &report.value {
-            writeln!(out, "value    {value}")?;
+    let mut report = Report { key: key.clone(), state: "absent", ..Report::default() };
+    if let Some(entry) = app
+        .runtime
+        .block_on(job.store.entries(&[&key]))?
+        .remove(0)
+        .with_context(|| format!("the key {key}"))?
+    {
+        report.state = if entry.value.is_some() { "live" } else { "deleted" };
+        report.value = entry
+            .value
+            .map(|text| {
+                RawValue::from_string(text.clone())
+                    .or_else(|_| serde_json::value::to_raw_value(&text))
+            })
+            .transpose()?;
+        report.version = Some(entry.version.to_string());
+        if let Version::Number(number) = entry.version {
+            report.number = Some(number.parts().to_vec());
         }
+        if let Some(origin) = entry.origin {
+            report.explain(&origin);
+            report.topic = app
+                .runtime
+                .block_on(job.notes().topics_of(&[(&keyspace, origin.log())]))?
+                .remove(0);
+        }
+        report.ttl_ms =
+            app.runtime.block_on(job.store.time_to_live(&key))?.map(|ttl| ttl.as_millis());
     }
-    Ok(if report.value.is_some() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    about.print(&report, report.text()?).map(|()| report.value.is_some())
+}
+
+impl Report {
+    fn explain(&mut self, origin: &ChangeVersion) {
+        let time = |micros: i64| {
+            Timestamp::from_microsecond(micros)
+                .ok()
+                .filter(|_| micros > 0)
+                .map(|time| time.to_string())
+        };
+        (self.partition, self.offset) = (Some(origin.log().partition()), Some(origin.offset()));
+        (self.source_time, self.timestamp) =
+            (time(origin.source_time_us()), time(origin.timestamp_ms() * 1000));
+        self.position = match origin.position() {
+            Position::None => None,
+            Position::Snapshot { .. } => Some("a snapshot".into()),
+            Position::Wal { commit: None, lsn } => Some(format!("lsn {lsn}")),
+            Position::Wal { commit: Some(commit), lsn } => {
+                Some(format!("lsn {lsn}, after the commit at {commit}"))
+            }
+            Position::Binlog { unit, pos, .. } => {
+                Some(format!("binlog file or MariaDB GTID {unit}, pos {}", pos as u32))
+            }
+            Position::Commit(major, minor) => Some(format!("commit {major}:{minor}")),
+        };
+    }
+
+    fn text(&self) -> Result<String> {
+        let record = self.partition.zip(self.offset).map(|(partition, offset)| {
+            format!(
+                "topic {} partition {partition} offset {offset}",
+                self.topic.as_deref().unwrap_or("(unknown)")
+            )
+        });
+        let ttl = self.ttl_ms.map(|ms| {
+            format!("in {}", humantime::format_duration(Duration::from_secs((ms / 1000) as u64)))
+        });
+        let mut text = format!("key          {}", self.key);
+        for (label, value) in [
+            ("state", Some(self.state.into())),
+            ("value", self.value.as_ref().map(ToString::to_string)),
+            ("version", self.number.as_ref().map(|parts| format!("{parts:?}"))),
+            ("source time", self.source_time.clone()),
+            ("position", self.position.clone()),
+            ("written by", record),
+            ("appended", self.timestamp.clone()),
+            ("expires", ttl.or_else(|| self.value.as_ref().map(|_| "never".into()))),
+        ] {
+            value.map(|value: String| write!(text, "\n{label:13}{value}")).transpose()?;
+        }
+        Ok(text)
+    }
 }

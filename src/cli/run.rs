@@ -1,7 +1,6 @@
 //! `ifnewer run`.
 
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
@@ -21,7 +20,7 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<ExitCode> {
+pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
     shut_down_on_signal(app)?;
     let summary = match &arguments.from_file {
         Some(file) => app.run_file(file)?,
@@ -38,5 +37,5 @@ pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<ExitCode> {
         );
         ensure!(!app.shutdown.is_requested(), "interrupted before the end");
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(true)
 }

@@ -1,22 +1,22 @@
 //! The configuration: a TOML or YAML file, overridden by the environment.
 
 mod projection;
+mod schema;
 mod section;
 mod source;
-mod values;
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use ifnewer_connectors::{RegistrySettings, Secret};
+use ifnewer_connectors::{List, RegistrySettings, Secret};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub(crate) use self::projection::{ProjectionSettings, TombstoneTtl};
+pub(crate) use self::projection::{Kind, Layout, OnError, ProjectionSettings, TombstoneTtl};
 pub(crate) use self::section::{Section, advice};
-use self::values::List;
 
 /// A whole configuration, checked except for the settings of each connector.
 pub struct Config {
@@ -27,31 +27,36 @@ pub struct Config {
     pub(crate) root: Section,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Root {
     kafka: Option<KafkaSettings>,
     redis: RedisSettings,
     #[serde(default)]
     registry: RegistrySettings,
+    /// How many threads decode for each projection. By default one less than the cores, at most 8.
     decode_threads: Option<NonZero<usize>>,
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     projections: BTreeMap<String, IgnoredAny>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct KafkaSettings {
+    /// `host:port` of one or more brokers.
     pub brokers: List<String>,
     /// Each projection's group is this, a dot and the projection's name.
     pub group: String,
     /// Passed to librdkafka.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub properties: BTreeMap<String, Secret>,
 }
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct RedisSettings {
+    /// `redis://[[user]:password@]host[:port][/db]`, of one node or of any node of a Cluster.
     pub url: Secret,
 }
 
@@ -63,7 +68,13 @@ impl Config {
 
     /// Reads TOML text, and nothing from the environment.
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::from_root(source::parse(text, config::FileFormat::Toml, "the configuration", [])?)
+        Self::from_root(source::parse(
+            text,
+            Path::new(""),
+            config::FileFormat::Toml,
+            "the configuration",
+            [],
+        )?)
     }
 
     fn from_root(root: Section) -> Result<Self> {

@@ -2,53 +2,82 @@
 
 use std::time::Duration;
 
+use ifnewer_connectors::{List, Span};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values::{List, Span};
-
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct ProjectionSettings {
     /// Names, patterns with `*`, or regular expressions that begin with `^`.
     pub topics: List<String>,
+    /// `debezium`, `events`, or one of a custom binary's.
     pub connector: String,
+    /// The first part of every key.
     pub namespace: String,
-    /// May hold `{table}` and `{schema}`. By default the projection's name, or the table's if
-    /// `topics` has a pattern.
+    /// The second part. It may hold `{table}` and `{schema}`. By default it is the projection's
+    /// name, or the table's if `topics` has a pattern.
     pub entity: Option<String>,
+    /// The third part, 1 by default. A list writes each.
     pub key_version: Option<List<u32>>,
+    /// A key of another form, over `{id}`, or `{0}`, `{1}` and so on for a composite id's parts.
+    pub key: Option<String>,
     #[serde(default)]
     pub kind: Kind,
     #[serde(default)]
     pub layout: Layout,
+    /// How long a row lives after its record's time.
+    pub ttl: Option<Span>,
+    /// Each key lives up to this much shorter or longer than `ttl`.
+    pub ttl_jitter: Option<Span>,
+    /// How long a delete is remembered: `auto`, or a duration no shorter than the replay window.
     #[serde(default)]
+    #[schemars(with = "Option<String>")]
     pub tombstone_ttl: TombstoneTtl,
+    /// How old a record can be when it comes again. By default, as long as the topic keeps it.
+    pub replay_window: Option<Span>,
     #[serde(default)]
     pub on_error: OnError,
+    /// Where `on_error = "dead-letter"` writes. The default is `{group}.{projection}.dead-letters`.
+    pub dead_letter_topic: Option<String>,
     /// Lets a new group start on a topic whose beginning has expired.
     #[serde(default)]
     pub allow_partial_view: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+/// What Redis is to the data.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum Kind {
+    /// A complete view, whose tombstones outlive the replay window.
     #[default]
     Store,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+/// How a row is laid out in Redis.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum Layout {
+    /// The string `{"version":"…","value":…}`.
     #[default]
     Entry,
+    /// The bare JSON value.
+    String,
+    /// A field for each column that is not null.
+    Hash,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+/// What becomes of a bad record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(variant_identifier, rename_all = "kebab-case")]
 pub(crate) enum OnError {
+    /// Its partition halts before it.
     #[default]
     Stop,
+    /// It is written to the dead-letter topic.
+    DeadLetter,
+    /// It is counted and logged.
+    Skip,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]

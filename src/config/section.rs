@@ -110,6 +110,7 @@ fn message(error: &ConfigError) -> String {
             let text = other.to_string();
             match text.rsplit_once(", expected ").filter(|_| text.starts_with("invalid ")) {
                 Some((_, expected)) if expected.starts_with("struct") => "expected a table".into(),
+                Some((_, "u32" | "i64" | "usize")) => "expected an integer".into(),
                 Some((_, expected)) => format!("expected {expected}"),
                 None => text,
             }

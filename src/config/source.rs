@@ -26,11 +26,19 @@ pub(super) fn read(
         .with_context(|| format!("cannot read the configuration {origin}"))?;
     let extension = file.extension().map(|extension| extension.to_ascii_lowercase());
     let is_yaml = extension.is_some_and(|extension| extension == "yaml" || extension == "yml");
-    parse(&text, if is_yaml { FileFormat::Yaml } else { FileFormat::Toml }, &origin, environment)
+    let folder = file.parent().unwrap_or(file);
+    parse(
+        &text,
+        folder,
+        if is_yaml { FileFormat::Yaml } else { FileFormat::Toml },
+        &origin,
+        environment,
+    )
 }
 
 pub(super) fn parse(
     text: &str,
+    folder: &Path,
     format: FileFormat,
     origin: &str,
     environment: impl IntoIterator<Item = Variables>,
@@ -50,6 +58,7 @@ pub(super) fn parse(
     {
         *properties = flattened(std::mem::take(properties));
     }
+    anchor_paths(&mut root, folder);
     for (name, value) in environment {
         if let Some(name) = name.to_str() {
             apply(&mut root, name, value)?;
@@ -63,6 +72,23 @@ fn table<'a>(parent: &'a mut Map<String, Value>, name: &str) -> Option<&'a mut M
     match &mut parent.get_mut(name)?.kind {
         ValueKind::Table(table) => Some(table),
         _ => None,
+    }
+}
+
+/// A path in a file is relative to that file.
+fn anchor_paths(table: &mut Map<String, Value>, folder: &Path) {
+    for (name, value) in table {
+        match &mut value.kind {
+            ValueKind::Table(inner) if !matches!(name.as_str(), "rename" | "types") => {
+                anchor_paths(inner, folder)
+            }
+            ValueKind::String(path)
+                if name == "folder" || name.ends_with("_file") || name.ends_with("_schema") =>
+            {
+                *path = folder.join(&*path).display().to_string();
+            }
+            _ => {}
+        }
     }
 }
 

@@ -7,22 +7,43 @@ use anyhow::Result;
 use rdkafka::consumer::{CommitMode, Consumer as _, RebalanceProtocol};
 use rdkafka::{Offset, TopicPartitionList};
 
-use super::client::Consumer;
-use super::offsets::{COMMIT_TAG, list, list_at};
+use super::client::{Consumer, REQUEST_TIMEOUT};
+use super::offsets::{add_commit, list, list_at, place};
+use super::start::look_back;
 use super::{Message, Place};
-use crate::pipeline::Partition;
-
-/// A partition is read from this far before its start, to see whether a delete event came last.
-/// Transaction markers may lie between.
-const LOOK_BACK: u64 = 4;
+use crate::pipeline::{Partition, Pass};
 
 pub(super) struct Held {
     pub partition: Arc<Partition>,
-    /// The offset after the last one that was handed on.
+    /// The next offset to be fetched.
     pub next: u64,
+    /// The partition's first offset and its end, when it was assigned.
+    earliest: u64,
+    pub known_end: u64,
+    /// No record has come since the end was last reached.
+    pub is_at_end: bool,
     /// The last offset that was sent to be committed.
     sent: Option<u64>,
     is_paused: bool,
+}
+
+impl Held {
+    pub(super) fn new(partition: Arc<Partition>, earliest: u64, known_end: u64) -> Self {
+        let next = look_back(partition.start, earliest);
+        Self {
+            partition,
+            next,
+            earliest,
+            known_end,
+            is_at_end: false,
+            sent: None,
+            is_paused: false,
+        }
+    }
+
+    fn position(&self) -> (Place, Offset) {
+        (place(&self.partition), Offset::Offset(self.next.cast_signed()))
+    }
 }
 
 pub(super) struct Assignment<'c> {
@@ -33,17 +54,13 @@ pub(super) struct Assignment<'c> {
     last: usize,
 }
 
-fn place(partition: &Partition) -> Place {
-    (partition.topic.name.clone(), partition.number)
-}
-
 impl<'c> Assignment<'c> {
     pub(super) fn new(consumer: &'c Consumer) -> Self {
         Self { consumer, held: Vec::new(), index: BTreeMap::new(), last: 0 }
     }
 
-    pub(super) fn partitions(&self) -> impl Iterator<Item = &Partition> {
-        self.held.iter().map(|held| &*held.partition)
+    pub(super) fn all(&self) -> &[Held] {
+        &self.held
     }
 
     pub(super) fn get(&mut self, place: &Place) -> Option<&mut Held> {
@@ -65,16 +82,12 @@ impl<'c> Assignment<'c> {
         !matches!(self.consumer.rebalance_protocol(), RebalanceProtocol::Eager)
     }
 
-    /// Takes each partition, with the earliest offset that it still has.
-    pub(super) fn add(&mut self, partitions: Vec<(Arc<Partition>, u64)>) -> Result<()> {
-        let mut offsets = Vec::new();
-        for (partition, earliest) in partitions {
-            let from = partition.start.saturating_sub(LOOK_BACK).max(earliest);
-            offsets.push((place(&partition), Offset::Offset(from.cast_signed())));
-            self.index.insert(place(&partition), self.held.len());
-            self.held.push(Held { next: partition.start, partition, sent: None, is_paused: false });
+    pub(super) fn add(&mut self, more: Vec<Held>) -> Result<()> {
+        let offsets = list(more.iter().map(Held::position))?;
+        for held in more {
+            self.index.insert(place(&held.partition), self.held.len());
+            self.held.push(held);
         }
-        let offsets = list(offsets.iter().map(|(place, offset)| (place, *offset)))?;
         if self.is_cooperative() {
             self.consumer.incremental_assign(&offsets)?;
         } else {
@@ -101,21 +114,45 @@ impl<'c> Assignment<'c> {
         Ok(())
     }
 
-    /// Pauses the stopped partitions, and with `all` the others too. Resumes the rest.
-    pub(super) fn pause(&mut self, all: bool) -> Result<()> {
-        let (mut pausing, mut resuming) = (Vec::new(), Vec::new());
+    /// Pauses those that `waits`, and resumes the rest.
+    pub(super) fn steer(&mut self, waits: impl Fn(&Held) -> bool) -> Result<()> {
+        let (mut pausing, mut moving) = (Vec::new(), Vec::new());
         for held in &mut self.held {
-            if held.is_paused != (all || held.partition.is_stopped()) {
-                held.is_paused = !held.is_paused;
-                (if held.is_paused { &mut pausing } else { &mut resuming })
-                    .push(place(&held.partition));
+            let is_paused = waits(held);
+            if is_paused && !held.is_paused {
+                pausing.push(place(&held.partition));
+            } else if held.is_paused && !is_paused {
+                moving.push(held.position());
             }
+            held.is_paused = is_paused;
         }
         if !pausing.is_empty() {
             self.consumer.pause(&list_at(&pausing, Offset::Invalid)?)?;
         }
-        if !resuming.is_empty() {
-            self.consumer.resume(&list_at(&resuming, Offset::Invalid)?)?;
+        if !moving.is_empty() {
+            // After a seek, librdkafka would resume from the last record that it gave out before.
+            let offsets = list(moving)?;
+            self.consumer.resume(&offsets)?;
+            self.consumer.seek_partitions(offsets, REQUEST_TIMEOUT)?;
+        }
+        Ok(())
+    }
+
+    /// Reads anew each partition whose pass of deletes is over, or that may go on after a stop. The
+    /// next [`Self::steer`] starts it.
+    pub(super) fn restart_those_due(&mut self) -> Result<()> {
+        for held in &mut self.held {
+            let old = &held.partition;
+            let start = match old.pass {
+                Pass::Deletes { .. } if held.next >= held.known_end && old.is_active() => old.start,
+                _ if old.may_resume() => old.confirmed(),
+                _ => continue,
+            };
+            self.consumer.pause(&list([held.position()])?)?;
+            *held = Held {
+                is_paused: true,
+                ..Held::new(old.again_from(start), held.earliest, held.known_end)
+            };
         }
         Ok(())
     }
@@ -123,14 +160,12 @@ impl<'c> Assignment<'c> {
     /// Commits what Redis has confirmed. A commit that waits repeats those that may be under way.
     pub(super) fn commit(&mut self, mode: CommitMode) -> Result<()> {
         let mut offsets = TopicPartitionList::new();
-        for held in &mut self.held {
+        for held in self.held.iter_mut().filter(|held| held.partition.pass == Pass::Whole) {
             let (partition, confirmed) = (&held.partition, held.partition.confirmed());
             // A partition that was refused from the start must be refused the next time too.
             let is_refused = partition.is_stopped() && confirmed == partition.start;
             if !is_refused && (held.sent != Some(confirmed) || matches!(mode, CommitMode::Sync)) {
-                let mut entry = offsets.add_partition(&partition.topic.name, partition.number);
-                entry.set_offset(Offset::Offset(confirmed.cast_signed()))?;
-                entry.set_metadata(format!("{COMMIT_TAG}{}", partition.topic.id));
+                add_commit(&mut offsets, partition, confirmed)?;
                 held.sent = Some(confirmed);
             }
         }

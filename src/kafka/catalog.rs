@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
-use rdkafka::admin::{AdminClient, AdminOptions, ConfigResource, ResourceSpecifier};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 
@@ -19,6 +21,8 @@ pub(crate) struct TopicFacts {
     pub partitions: i32,
     /// The longest that a record stays, if there is a limit and it can be read.
     pub kept: Option<Duration>,
+    /// If the topic is compacted, how long it keeps a null.
+    pub deletes_kept: Option<Duration>,
 }
 
 pub(crate) type Topics = BTreeMap<String, TopicFacts>;
@@ -45,7 +49,7 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub(crate) fn new(kafka: &Kafka, projection: &str) -> Result<Self> {
         Ok(Self {
-            client: kafka.consumer(projection)?,
+            client: kafka.consumer(projection, 1)?,
             admin: kafka.client(&[])?,
             brokers: kafka.brokers().to_owned(),
         })
@@ -75,7 +79,7 @@ impl Catalog {
                 let partitions = topic.partitions().len().try_into().unwrap_or(i32::MAX);
                 topics.insert(
                     topic.name().to_owned(),
-                    TopicFacts { id: String::new(), partitions, kept: None },
+                    TopicFacts { id: String::new(), partitions, kept: None, deletes_kept: None },
                 );
             }
         }
@@ -97,13 +101,21 @@ impl Catalog {
         let configs =
             futures_executor::block_on(self.admin.describe_configs(&resources, &options))?;
         for (facts, config) in topics.values_mut().zip(configs) {
-            facts.kept = config.ok().as_ref().and_then(kept);
+            (facts.kept, facts.deletes_kept) = config.as_ref().map(retention).unwrap_or_default();
         }
         topics.retain(|name, _| ids.contains_key(name));
         for (name, facts) in topics.iter_mut().filter(|(name, _)| ids[*name] != 0) {
             facts.id = format!("{:032x}", ids[name]);
         }
         Ok(())
+    }
+
+    /// With the broker's defaults. If it is not there afterwards, whoever writes to it finds out.
+    pub(super) async fn try_to_create(&self, name: &str) {
+        let topic =
+            NewTopic::new(name, 1, TopicReplication::Fixed(-1)).set("cleanup.policy", "delete");
+        let options = AdminOptions::new().operation_timeout(Some(REQUEST_TIMEOUT));
+        let _ = self.admin.create_topics([&topic], &options).await;
     }
 
     pub(super) fn failure(&self, error: &KafkaError) -> Failure {
@@ -128,13 +140,17 @@ impl Catalog {
     }
 }
 
-/// A segment is deleted whole, once its newest record has passed the retention.
-fn kept(config: &ConfigResource) -> Option<Duration> {
+/// How long records are kept, and how long compaction keeps nulls.
+fn retention(config: &ConfigResource) -> (Option<Duration>, Option<Duration>) {
     let setting = |name| config.get(name)?.value.as_deref();
     let millis = |name| setting(name)?.parse().ok().map(Duration::from_millis);
-    let retention = millis("retention.ms")
-        .filter(|_| setting("cleanup.policy").is_some_and(|policy| policy.contains("delete")))?;
+    let has_policy =
+        |wanted| setting("cleanup.policy").is_some_and(|policy| policy.contains(wanted));
+    // A segment is deleted whole, once its newest record has passed the retention.
+    let kept = millis("retention.ms")
+        .zip(millis("segment.ms"))
+        .map(|(retention, segment)| retention.saturating_add(segment));
     // Some write the largest number to mean "for ever".
-    Some(retention.saturating_add(millis("segment.ms")?))
-        .filter(|kept| kept.as_secs() < 100 * 365 * 86_400)
+    let kept = kept.filter(|kept| has_policy("delete") && kept.as_secs() < 100 * 365 * 86_400);
+    (kept, millis("delete.retention.ms").filter(|_| has_policy("compact")))
 }

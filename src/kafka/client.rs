@@ -14,10 +14,13 @@ use crate::config::{KafkaSettings, Section};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The default of `fetch.max.bytes`.
+const FETCH_BYTES: usize = 2 << 20;
+
 pub(super) type Consumer = BaseConsumer<Complaints>;
 
 /// Users may override these.
-const DEFAULTS: [(&str, &str); 12] = [
+const DEFAULTS: [(&str, &str); 11] = [
     ("client.id", "ifnewer"),
     ("allow.auto.create.topics", "false"),
     ("socket.nagle.disable", "true"),
@@ -28,7 +31,6 @@ const DEFAULTS: [(&str, &str); 12] = [
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "16384"),
     ("fetch.max.bytes", "2097152"),
-    ("max.partition.fetch.bytes", "1048576"),
     // The default lets a full queue stop fetching for a second.
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "250"),
@@ -81,12 +83,6 @@ impl Kafka {
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
         properties.insert("bootstrap.servers".into(), brokers.clone());
-        // librdkafka refuses a fetch size below the message size, and users set only the latter.
-        if settings.properties.contains_key("message.max.bytes")
-            && !settings.properties.contains_key("fetch.max.bytes")
-        {
-            properties.remove("fetch.max.bytes");
-        }
         Ok(Self { properties, brokers, group: settings.group.clone() })
     }
 
@@ -98,8 +94,16 @@ impl Kafka {
         &self.brokers
     }
 
-    pub(super) fn consumer(&self, projection: &str) -> Result<Consumer> {
-        self.client(&[("group.id", &self.group_of(projection))])
+    /// A reply is filled in the order of the partitions, and librdkafka starts that order anew
+    /// whenever its queue was full. So each of `partitions` gets a share, or the first would starve
+    /// the rest.
+    pub(super) fn consumer(&self, projection: &str, partitions: usize) -> Result<Consumer> {
+        let share = (FETCH_BYTES / partitions.max(1)).clamp(64 << 10, 1 << 20).to_string();
+        let share = self.properties.get("max.partition.fetch.bytes").unwrap_or(&share);
+        self.client(&[
+            ("group.id", &self.group_of(projection)),
+            ("max.partition.fetch.bytes", share),
+        ])
     }
 
     pub(super) fn client<C: FromClientConfigAndContext<Complaints>>(
@@ -108,6 +112,12 @@ impl Kafka {
     ) -> Result<C> {
         let mut config: ClientConfig = self.properties.clone().into_iter().collect();
         config.extend(more.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
+        // librdkafka refuses a fetch size below the message size.
+        if config.get("message.max.bytes").is_some()
+            && config.get("fetch.max.bytes").is_some_and(|size| size.parse() == Ok(FETCH_BYTES))
+        {
+            config.remove("fetch.max.bytes");
+        }
         config.set_log_level(if self.properties.contains_key("debug") {
             RDKafkaLogLevel::Debug
         } else {
@@ -158,7 +168,7 @@ fn without_value(error: &KafkaError) -> String {
 
 /// Keeps a client's last complaint, which says more than the timeout that follows from it.
 #[derive(Clone, Default)]
-pub(super) struct Complaints(Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>);
+pub(crate) struct Complaints(Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>);
 
 impl Complaints {
     pub(super) fn take(&self) -> Option<(RDKafkaErrorCode, String)> {

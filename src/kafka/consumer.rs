@@ -8,6 +8,7 @@ use super::catalog::Topics;
 use super::offsets::places;
 use super::session::{Ending, Session};
 use super::start::{Refusal, Span};
+use super::subscription::admit;
 use super::watch::{persist, watch};
 use super::{Catalog, Kafka};
 use crate::job::{Job, Until};
@@ -19,23 +20,29 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
     let limit = (until == Until::End).then_some(PATIENCE);
     loop {
         let topics = persist(shutdown, limit, || catalog.topics(&projection.topics))?;
-        check_present(job, &topics, until)?;
+        match missing(job, &topics) {
+            Some(problem) if until == Until::End => {
+                bail!("{problem}; check the projection's topics")
+            }
+            Some(problem) => tracing::warn!(
+                "{problem}; waiting, as Debezium creates a topic with its first record"
+            ),
+            None => {}
+        }
+        topics.iter().try_for_each(|(name, facts)| admit(projection, name, facts).map(drop))?;
         let places = places(&topics);
         let spans = persist(shutdown, limit, || Span::read(&catalog, &places, &topics))?;
         for ((topic, number), span) in places.iter().zip(&spans) {
-            projection.claim(topic)?;
             match span.start(projection.settings.allow_partial_view) {
                 // Records that were missed stop their partition alone, once it is assigned.
-                Err(refusal @ (Refusal::Partial(_) | Refusal::Ahead { .. })) => {
-                    bail!("topic {topic} partition {number} is refused: {refusal}");
-                }
                 Ok(_) | Err(Refusal::Missed { .. }) => {}
+                Err(refusal) => bail!("topic {topic} partition {number} is refused: {refusal}"),
             }
         }
-        let ends = (until == Until::End)
-            .then(|| places.into_iter().zip(spans.iter().map(|span| span.end)).collect());
 
-        let consumer = kafka.consumer(&projection.name)?;
+        let consumer = kafka.consumer(&projection.name, places.len())?;
+        let ends = places.into_iter().zip(spans.iter().map(|span| span.end));
+        let ends = (until == Until::End).then(|| ends.collect());
         let ending = std::thread::scope(|scope| {
             let ((news, arrivals), (alive, stop)) = (mpsc::channel(), mpsc::channel::<()>());
             let (catalog, span) = (&catalog, tracing::Span::current());
@@ -52,18 +59,11 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
     }
 }
 
-fn check_present(job: &Job, topics: &Topics, until: Until) -> Result<()> {
-    let selector = &job.projection.topics;
-    let problem = match selector.names().iter().find(|name| !topics.contains_key(*name)) {
-        Some(name) => format!("the topic {name} does not exist"),
-        None if topics.is_empty() => {
-            format!("no topic matches {}", job.projection.settings.topics.join(", "))
-        }
-        None => return Ok(()),
-    };
-    if until == Until::End {
-        bail!("{problem}; check the projection's topics");
+pub(super) fn missing(job: &Job, topics: &Topics) -> Option<String> {
+    match job.projection.topics.names().iter().find(|name| !topics.contains_key(*name)) {
+        Some(name) => Some(format!("the topic {name} does not exist")),
+        None => topics
+            .is_empty()
+            .then(|| format!("no topic matches {}", job.projection.settings.topics.join(", "))),
     }
-    tracing::warn!("{problem}; waiting, as Debezium creates a topic with its first record");
-    Ok(())
 }

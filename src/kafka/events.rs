@@ -16,6 +16,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::Place;
 use super::client::Consumer;
+use super::trouble::Trouble;
 use crate::pipeline::{Incoming, Partition};
 
 pub(super) enum Event<'c> {
@@ -27,12 +28,7 @@ pub(super) enum Event<'c> {
     /// It must be answered with an unassign call.
     Revoke(Vec<Place>),
     CommitFailed(RDKafkaErrorCode),
-    Error {
-        code: RDKafkaErrorCode,
-        text: String,
-        place: Option<Place>,
-        is_fatal: bool,
-    },
+    Trouble(Trouble),
     /// Nothing that needs an answer.
     Other,
 }
@@ -91,12 +87,12 @@ impl<'c> Events<'c> {
                         (RDKafkaErrorCode::PartitionEOF, Some((place, end))) => {
                             Event::End(place, end.try_into().unwrap_or(0))
                         }
-                        (code, at) => Event::Error {
+                        (code, at) => Event::Trouble(Trouble {
                             code,
                             text: text(rd::rd_kafka_event_error_string(raw)),
                             place: at.map(|(place, _)| place),
                             is_fatal: rd::rd_kafka_event_error_is_fatal(raw) != 0,
-                        },
+                        }),
                     }
                 }
                 rd::RD_KAFKA_EVENT_LOG => {

@@ -5,18 +5,29 @@ use std::collections::BTreeMap;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
+use serde::{Deserialize, Serialize};
 
 use super::catalog::{Failure, Topics};
 use super::client::REQUEST_TIMEOUT;
 use super::{Catalog, Place};
+use crate::pipeline::{Doubt, Partition};
 
 pub(crate) type Offsets = BTreeMap<Place, u64>;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Edge {
-    Earliest,
-    /// The end of what is committed.
-    End,
+/// What ifnewer's commits carry. An offset that was set by another tool has none.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Note {
+    /// So that the commit cannot pass for one of a later topic of the same name.
+    topic_id: String,
+    pub fresh_ms: i64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubt: Option<Doubt>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Commit {
+    pub offset: u64,
+    pub note: Option<Note>,
 }
 
 /// Every partition of `topics`.
@@ -27,64 +38,64 @@ pub(super) fn places(topics: &Topics) -> Vec<Place> {
         .collect()
 }
 
-pub(super) fn list<'a>(
-    offsets: impl IntoIterator<Item = (&'a Place, Offset)>,
+pub(super) fn place(partition: &Partition) -> Place {
+    (partition.topic.name.clone(), partition.number)
+}
+
+pub(super) fn list(
+    offsets: impl IntoIterator<Item = (Place, Offset)>,
 ) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for ((topic, number), offset) in offsets {
-        list.add_partition(topic, *number).set_offset(offset)?;
+        list.add_partition(&topic, number).set_offset(offset)?;
     }
     Ok(list)
 }
 
 /// The same offset for each of `places`.
 pub(super) fn list_at(places: &[Place], offset: Offset) -> KafkaResult<TopicPartitionList> {
-    list(places.iter().map(|place| (place, offset)))
+    list(places.iter().map(|place| (place.clone(), offset)))
 }
 
-/// A commit carries its topic's id after this, so that it cannot pass for one of a later topic.
-pub(super) const COMMIT_TAG: &str = "ifnewer topic ";
+/// Adds the commit of `offset` to `list`.
+pub(super) fn add_commit(
+    list: &mut TopicPartitionList,
+    partition: &Partition,
+    offset: u64,
+) -> anyhow::Result<()> {
+    let doubt = partition.doubt().filter(|doubt| offset < doubt.until);
+    let note = Note { topic_id: partition.topic.id.clone(), fresh_ms: partition.fresh_ms(), doubt };
+    let mut entry = list.add_partition(&partition.topic.name, partition.number);
+    entry.set_metadata(serde_json::to_string(&note)?);
+    Ok(entry.set_offset(Offset::Offset(offset.cast_signed()))?)
+}
 
 impl Catalog {
-    pub(crate) fn edges(&self, places: &[Place], edge: Edge) -> Result<Offsets, Failure> {
-        let at = match edge {
-            Edge::Earliest => Offset::Beginning,
-            Edge::End => Offset::End,
-        };
-        self.ask(
-            places,
-            at,
-            |list| self.client.offsets_for_times(list, REQUEST_TIMEOUT),
-            |_, _| true,
-        )
+    /// `at` is the beginning, the end of what is committed, or a time. A partition that has no
+    /// record from that time on is left out.
+    pub(super) fn offsets(&self, places: &[Place], at: Offset) -> Result<Offsets, Failure> {
+        let answers =
+            self.ask(places, at, |list| self.client.offsets_for_times(list, REQUEST_TIMEOUT))?;
+        Ok(answers.into_iter().map(|(place, commit)| (place, commit.offset)).collect())
     }
 
     /// The group's offsets. A partition without one is left out.
-    pub(crate) fn committed(&self, places: &[Place], topics: &Topics) -> Result<Offsets, Failure> {
-        let is_current = |topic: &str, metadata: &str| {
-            let ids = metadata.strip_prefix(COMMIT_TAG).zip(topics.get(topic));
-            ids.is_none_or(|(id, facts)| id == facts.id)
-        };
-        self.ask(
-            places,
-            Offset::Invalid,
-            |list| self.client.committed_offsets(list, REQUEST_TIMEOUT),
-            is_current,
-        )
-    }
-
-    /// How many offsets the group has still to pass in all of `topics`.
-    pub(crate) fn behind(&self, ends: &Offsets, topics: &Topics) -> Result<u64, Failure> {
-        let places: Vec<_> = ends.keys().cloned().collect();
-        let (earliest, committed) =
-            (self.edges(&places, Edge::Earliest)?, self.committed(&places, topics)?);
-        let done = |place| committed.get(place).or(earliest.get(place)).copied().unwrap_or(0);
-        Ok(ends.iter().map(|(place, end)| end.saturating_sub(done(place))).sum())
-    }
-
-    /// The end of every partition of `topics`.
-    pub(crate) fn ends(&self, topics: &Topics) -> Result<Offsets, Failure> {
-        self.edges(&places(topics), Edge::End)
+    pub(super) fn committed(
+        &self,
+        places: &[Place],
+        topics: &Topics,
+    ) -> Result<BTreeMap<Place, Commit>, Failure> {
+        let mut commits = self.ask(places, Offset::Invalid, |list| {
+            self.client.committed_offsets(list, REQUEST_TIMEOUT)
+        })?;
+        commits.retain(|(topic, _), commit| {
+            commit
+                .note
+                .as_ref()
+                .zip(topics.get(topic))
+                .is_none_or(|(note, facts)| note.topic_id == facts.id)
+        });
+        Ok(commits)
     }
 
     fn ask(
@@ -92,9 +103,8 @@ impl Catalog {
         places: &[Place],
         at: Offset,
         request: impl FnOnce(TopicPartitionList) -> KafkaResult<TopicPartitionList>,
-        keep: impl Fn(&str, &str) -> bool,
-    ) -> Result<Offsets, Failure> {
-        let mut offsets = Offsets::new();
+    ) -> Result<BTreeMap<Place, Commit>, Failure> {
+        let mut offsets = BTreeMap::new();
         if places.is_empty() {
             return Ok(offsets);
         }
@@ -102,13 +112,12 @@ impl Catalog {
             list_at(places, at).and_then(request).map_err(|error| self.failure(&error))?;
         for answer in answers.elements() {
             answer.error().map_err(|error| self.failure(&error))?;
-            if let (Offset::Offset(offset), true) =
-                (answer.offset(), keep(answer.topic(), answer.metadata()))
-            {
-                offsets.insert(
-                    (answer.topic().to_owned(), answer.partition()),
-                    offset.cast_unsigned(),
-                );
+            if let Offset::Offset(offset) = answer.offset() {
+                let commit = Commit {
+                    offset: offset.cast_unsigned(),
+                    note: serde_json::from_str(answer.metadata()).ok(),
+                };
+                offsets.insert((answer.topic().to_owned(), answer.partition()), commit);
             }
         }
         Ok(offsets)

@@ -1,6 +1,5 @@
 //! The poll loop of one group member.
 
-use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -9,16 +8,19 @@ use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tracing::{debug, info, warn};
 
-use super::assignment::Assignment;
+use super::assignment::{Assignment, Held};
 use super::catalog::Topics;
 use super::client::Consumer;
 use super::events::{Event, Events};
 use super::start::Span;
+use super::subscription::Subscription;
+use super::trouble::Trouble;
 use super::watch::persist;
-use super::{Catalog, Message, Offsets, Place};
+use super::{Catalog, Message, Offsets, Place, gaps};
 use crate::job::Job;
+use crate::lifetime::{lease, now_ms};
 use crate::outage::Outage;
-use crate::pipeline::{Feed, Partition, Topic};
+use crate::pipeline::{Feed, Partition, Pass, Topic};
 
 /// The longest that the loop waits for anything before it looks around.
 const TICK: Duration = Duration::from_millis(100);
@@ -31,8 +33,8 @@ const DRAIN: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Ending {
     Done,
-    /// A topic was deleted and created again, so all that is known about it is void.
-    Recreated,
+    /// What is known about a topic is void, as when it was deleted and created again.
+    StartOver,
 }
 
 pub(super) struct Session<'c> {
@@ -41,8 +43,7 @@ pub(super) struct Session<'c> {
     catalog: &'c Catalog,
     events: Events<'c>,
     assignment: Assignment<'c>,
-    facts: Topics,
-    topics: HashMap<String, Arc<Topic>>,
+    subscription: Subscription,
     /// With `--until-end`: the partitions that are not done, and their ends.
     remaining: Option<Offsets>,
     ending: Option<Ending>,
@@ -57,15 +58,14 @@ impl<'c> Session<'c> {
         ends: Option<Offsets>,
     ) -> Option<Self> {
         let (events, assignment) = (Events::of(consumer)?, Assignment::new(consumer));
-        let (facts, topics, ending, outage) = Default::default();
+        let (subscription, ending, outage) = Default::default();
         Some(Self {
             job,
             consumer,
             catalog,
             events,
             assignment,
-            facts,
-            topics,
+            subscription,
             remaining: ends,
             ending,
             outage,
@@ -82,8 +82,10 @@ impl<'c> Session<'c> {
             }
             Ok(ending)
         });
-        self.commit_and_wait();
-        job.note_stopped(self.assignment.partitions());
+        if self.ending != Some(Ending::StartOver) {
+            self.commit_and_wait();
+            job.note_stopped(self.assignment.all().iter().map(|held| &*held.partition));
+        }
         ending
     }
 
@@ -102,14 +104,17 @@ impl<'c> Session<'c> {
             let was_stalled = std::mem::replace(&mut is_stalled, now - last_flush > PAUSE_AFTER);
             if now >= next_tick || is_stalled != was_stalled {
                 next_tick = now + TICK / 2;
-                self.assignment.pause(is_stalled)?;
+                self.assignment.restart_those_due()?;
+                self.assignment.steer(|held| is_stalled || held.partition.is_stopped())?;
                 news.try_iter().last().map(|topics| self.learn(topics)).transpose()?;
                 let is_due = now >= next_commit;
-                if is_due {
+                if is_due && self.ending.is_none() {
                     next_commit = now + COMMIT_INTERVAL;
                     self.assignment.commit(CommitMode::Async)?;
                 }
-                if self.job.shutdown.is_requested() || self.is_at_end(is_due) {
+                if self.job.shutdown.is_requested()
+                    || self.ending.is_none() && self.is_at_end(is_due)
+                {
                     self.ending = Some(Ending::Done);
                 }
             }
@@ -129,16 +134,21 @@ impl<'c> Session<'c> {
             match event {
                 Event::Record(message) => {
                     if let Some(held) = self.assignment.of(&message) {
-                        held.next = held.next.max(message.offset() + 1);
+                        pass_gap(held, message.offset(), &self.subscription);
+                        (held.next, held.is_at_end) = (message.offset() + 1, false);
                         let size = message.size();
                         feed.push(held.partition.clone(), message, size);
                     }
                 }
                 Event::End(place, end) => {
                     self.outage.over();
-                    if let Some(held) = self.assignment.get(&place).filter(|held| held.next < end) {
-                        held.next = end;
-                        feed.reach(held.partition.clone(), end);
+                    if let Some(held) = self.assignment.get(&place) {
+                        held.is_at_end = true;
+                        if held.next < end {
+                            pass_gap(held, end, &self.subscription);
+                            held.next = end;
+                            feed.reach(held.partition.clone(), end);
+                        }
                     }
                 }
                 Event::Assign(places) => return self.assign(&places),
@@ -147,9 +157,7 @@ impl<'c> Session<'c> {
                     debug!("a commit failed, and will be repeated: {code}");
                     self.assignment.forget_commits();
                 }
-                Event::Error { code, text, place, is_fatal } => {
-                    return self.on_error(code, &text, place, is_fatal);
-                }
+                Event::Trouble(trouble) => return self.on_trouble(&trouble),
                 Event::Other => {}
             }
             if feed.is_full() {
@@ -159,57 +167,89 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    fn learn(&mut self, facts: Topics) -> Result<()> {
-        let projection = &self.job.projection;
-        let mut is_new = false;
-        for (name, facts) in facts {
-            if !self.topics.contains_key(&name) {
-                match Topic::new(projection, &name, facts.id.clone()) {
-                    Ok(topic) => self.topics.insert(name.clone(), Arc::new(topic)),
-                    // The tables that are running go on. The next start is refused.
-                    Err(clash) if self.facts.insert(name.clone(), facts).is_none() => {
-                        tracing::error!("the new topic {name} is not read: {clash}");
-                        continue;
-                    }
-                    Err(_) => continue,
-                };
-                is_new = true;
-            }
-            let topic = &self.topics[&name];
-            if topic.id != facts.id {
-                warn!(
-                    "the topic {name} was deleted and created again; reading it from its beginning"
-                );
-                self.ending = Some(Ending::Recreated);
-            }
-            topic.set_tombstone_ttl(projection.tombstone_ttl(facts.kept));
-            self.facts.insert(name, facts);
+    /// News also shows that Kafka can be reached, so a partition at its end has missed nothing.
+    fn learn(&mut self, topics: Topics) -> Result<()> {
+        let news = self.subscription.learn(&self.job.projection, topics);
+        if news.has_recreated_topic {
+            self.ending = Some(Ending::StartOver);
+        } else if news.has_new_topic {
+            self.consumer.subscribe(
+                &self.subscription.topics.keys().map(String::as_str).collect::<Vec<_>>(),
+            )?;
         }
-        if is_new {
-            self.consumer.subscribe(&self.topics.keys().map(String::as_str).collect::<Vec<_>>())?;
+        let idle = self
+            .assignment
+            .all()
+            .iter()
+            .filter(|held| held.is_at_end && held.partition.confirmed() >= held.next);
+        idle.filter(|held| held.partition.is_active())
+            .for_each(|held| held.partition.freshen(now_ms()));
+        if self.subscription.facts.values().any(|facts| facts.deletes_kept.is_some()) {
+            self.assignment.forget_commits();
         }
         Ok(())
     }
 
     fn spans(&self, places: &[Place]) -> Result<Vec<Span>> {
-        Ok(persist(&self.job.shutdown, None, || Span::read(self.catalog, places, &self.facts))?)
+        Ok(persist(&self.job.shutdown, None, || {
+            Span::read(self.catalog, places, &self.subscription.facts)
+        })?)
     }
 
     fn assign(&mut self, places: &[Place]) -> Result<()> {
         // Without an answer to the event, the consumer could not even close.
         let spans = self.spans(places).inspect_err(|_| drop(self.assignment.add(Vec::new())))?;
-        let partitions = places.iter().zip(spans).map(|((topic, number), span)| {
-            let start = span.start(self.job.projection.settings.allow_partial_view);
-            let partition =
-                Partition::new(self.topics[topic].clone(), *number, start.unwrap_or(span.earliest));
-            start.inspect_err(|refusal| partition.stop(refusal)).ok();
-            (partition, span.earliest)
-        });
-        self.assignment.add(partitions.collect())?;
+        let topics: Vec<_> = places
+            .iter()
+            .map(|(name, number)| (self.subscription.topics[name].clone(), *number))
+            .collect();
+        let are_known = if spans.iter().all(|span| span.note.is_some()) {
+            vec![false; spans.len()]
+        } else {
+            self.are_known(&topics)
+        };
+        let lease =
+            lease(spans.iter().map(|span| span.end.saturating_sub(span.earliest)).sum(), None);
+        let held = topics.into_iter().zip(spans).zip(are_known).map(
+            |(((topic, number), span), is_known)| {
+                let start = span.start(self.job.projection.settings.allow_partial_view);
+                // Someone has reset the offset, or this is a new group on keys that exist.
+                let is_rewound =
+                    is_known && span.note.is_none() && start.is_ok_and(|start| start < span.end);
+                let pass = if is_rewound {
+                    Pass::Deletes { lease, unconsumed: u64::MAX }
+                } else {
+                    Pass::Whole
+                };
+                let partition = Partition::new(topic, number, start.unwrap_or(span.earliest), pass);
+                partition.freshen(span.note.as_ref().map_or_else(now_ms, |note| note.fresh_ms));
+                partition.set_doubt(span.note.and_then(|note| note.doubt));
+                start.inspect_err(|refusal| partition.stop(refusal)).ok();
+                Held::new(partition, span.earliest, span.end)
+            },
+        );
+        self.assignment.add(held.collect())?;
         if !places.is_empty() {
-            info!("consuming {} partitions", self.assignment.partitions().count());
+            info!("consuming {} partitions", self.assignment.all().len());
         }
         Ok(())
+    }
+
+    /// Whether Redis has had records of each partition. If it does not say, yes is the safe answer.
+    fn are_known(&self, partitions: &[(Arc<Topic>, i32)]) -> Vec<bool> {
+        let notes = self.job.notes();
+        let logs: Vec<_> = partitions
+            .iter()
+            .map(|(topic, number)| (&topic.keyspaces[0], topic.log(*number)))
+            .collect();
+        match self
+            .job
+            .runtime
+            .block_on(async { tokio::time::timeout(DRAIN, notes.topics_of(&logs)).await })
+        {
+            Ok(Ok(topics)) => topics.iter().map(Option::is_some).collect(),
+            _ => vec![true; logs.len()],
+        }
     }
 
     fn revoke(&mut self, feed: &mut Feed<Message<'c>>, places: &[Place]) -> Result<()> {
@@ -228,45 +268,36 @@ impl<'c> Session<'c> {
         }
     }
 
-    fn on_error(
-        &mut self,
-        code: Code,
-        text: &str,
-        place: Option<Place>,
-        is_fatal: bool,
-    ) -> Result<()> {
-        match (code, place) {
-            _ if is_fatal => bail!("Kafka: {text}"),
-            (Code::GroupAuthorizationFailed | Code::TopicAuthorizationFailed, _) => {
-                bail!("Kafka: {text}; check this user's ACLs")
+    fn on_trouble(&mut self, trouble: &Trouble) -> Result<()> {
+        match &trouble.place {
+            _ if trouble.is_final() => bail!("{trouble}"),
+            Some(place) if trouble.is_out_of_range() => return self.out_of_range(place, trouble),
+            Some(place) if trouble.is_unreadable() => {
+                _ = self.assignment.get(place).inspect(|held| held.partition.stop(trouble))
             }
-            (Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation, Some(place)) => {
-                self.out_of_range(&place, text)
+            // The watcher says what has become of the topic.
+            _ if matches!(trouble.code, Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
+                debug!("{trouble}")
             }
-            // librdkafka would go on after a batch that it cannot read.
-            (Code::BadCompression | Code::BadMessage | Code::NotImplemented, Some(place)) => {
-                self.assignment.get(&place).inspect(|held| held.partition.stop(text));
-                Ok(())
-            }
-            _ => {
-                self.outage.failed(&format_args!("Kafka: {text}"));
-                Ok(())
-            }
+            _ => _ = self.outage.failed(trouble),
         }
+        Ok(())
     }
 
-    fn out_of_range(&mut self, place: &Place, text: &str) -> Result<()> {
+    fn out_of_range(&mut self, place: &Place, trouble: &Trouble) -> Result<()> {
         self.learn(persist(&self.job.shutdown, None, || {
             self.catalog.topics(&self.job.projection.topics)
         })?)?;
-        if self.ending.is_none() {
-            let span = self.spans(std::slice::from_ref(place))?[0];
-            if let Some(held) = self.assignment.get(place) {
-                match (Span { committed: Some(held.next), ..span }).start(false) {
-                    Err(refusal) => held.partition.stop(refusal),
-                    Ok(_) => held.partition.stop(format_args!("{text}; restart to go on")),
-                }
-            }
+        if self.ending.is_some() {
+            return Ok(());
+        }
+        let span = self.spans(std::slice::from_ref(place))?.remove(0);
+        let Some(held) = self.assignment.get(place) else { return Ok(()) };
+        match (Span { committed: Some(held.next.max(held.partition.start)), ..span }).start(false) {
+            Err(refusal) => held.partition.stop(refusal),
+            // Only the records that were read to look back have expired.
+            Ok(_) if held.next < span.earliest => self.ending = Some(Ending::StartOver),
+            Ok(_) => held.partition.stop(format_args!("{trouble}; restart to go on")),
         }
         Ok(())
     }
@@ -275,16 +306,34 @@ impl<'c> Session<'c> {
     fn is_at_end(&mut self, may_ask: bool) -> bool {
         let Some(remaining) = &mut self.remaining else { return false };
         let mut elsewhere = Vec::new();
-        remaining.retain(|place, end| match self.assignment.get(place) {
-            Some(held) => held.partition.is_active() && held.partition.confirmed() < *end,
-            None => {
-                elsewhere.push(place.clone());
-                *end > 0
+        remaining.retain(|place, end| {
+            match self.assignment.get(place).map(|held| &held.partition) {
+                Some(partition) => {
+                    partition.is_active()
+                        && (partition.confirmed() < *end || partition.pass != Pass::Whole)
+                }
+                None => {
+                    elsewhere.push(place.clone());
+                    *end > 0
+                }
             }
         });
-        if may_ask && let Ok(committed) = self.catalog.committed(&elsewhere, &self.facts) {
-            remaining.retain(|place, end| committed.get(place).is_none_or(|next| next < end));
+        if may_ask && let Ok(commits) = self.catalog.committed(&elsewhere, &self.subscription.facts)
+        {
+            remaining
+                .retain(|place, end| commits.get(place).is_none_or(|commit| commit.offset < *end));
         }
         remaining.is_empty()
+    }
+}
+
+/// Looks at the offsets that were never delivered, from the last one up to `offset`.
+fn pass_gap(held: &Held, offset: u64, subscription: &Subscription) {
+    let gap = held.next.max(held.partition.start)..offset;
+    if !gap.is_empty()
+        && let Some(deletes_kept) =
+            subscription.facts.get(&held.partition.topic.name).and_then(|facts| facts.deletes_kept)
+    {
+        gaps::judge(&held.partition, gap, deletes_kept, held.known_end);
     }
 }

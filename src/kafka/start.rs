@@ -1,13 +1,25 @@
 //! Where a partition starts, and when it must not.
 
+use rdkafka::Offset;
+
 use super::catalog::{Failure, Topics};
-use super::{Catalog, Edge, Place};
+use super::offsets::Note;
+use super::{Catalog, Place};
+
+/// A partition is read from this far before its start, to see whether a delete event came last.
+/// Transaction markers may lie between.
+const LOOK_BACK: u64 = 4;
+
+pub(super) const RECOVERY: &str = "Redis may hold outdated and deleted rows. To recover, stop the \
+    group and reset its offsets to the earliest with kafka-consumer-groups; then send Debezium's \
+    execute-snapshot signal, and run ifnewer prune";
 
 /// A partition's offsets.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub(super) struct Span {
     pub earliest: u64,
     pub committed: Option<u64>,
+    pub note: Option<Note>,
     pub end: u64,
 }
 
@@ -19,17 +31,18 @@ pub(super) enum Refusal {
          same, and send Debezium's execute-snapshot signal to bring those rows back"
     )]
     Partial(u64),
-    #[error(
-        "the offsets from {next} to {earliest} expired before they were read, so Redis may hold \
-         outdated and deleted rows. To recover, stop the group, reset its offsets to the earliest, \
-         send Debezium's execute-snapshot signal, and then run ifnewer prune"
-    )]
+    #[error("the offsets from {next} up to {earliest} expired before they were read. {RECOVERY}")]
     Missed { next: u64, earliest: u64 },
     #[error(
         "the group is at offset {next}, past the end at {end}, so Kafka has lost records and will \
          use their offsets again. To recover, raise key_version and use a new kafka.group"
     )]
     Ahead { next: u64, end: u64 },
+}
+
+/// The offset to fetch from, for a reading that begins at `start`.
+pub(super) fn look_back(start: u64, earliest: u64) -> u64 {
+    start.saturating_sub(LOOK_BACK).max(earliest)
 }
 
 impl Span {
@@ -39,19 +52,20 @@ impl Span {
         topics: &Topics,
     ) -> Result<Vec<Self>, Failure> {
         // In this order, a commit that moves meanwhile cannot seem to be out of range.
-        let earliest = catalog.edges(places, Edge::Earliest)?;
-        let committed = catalog.committed(places, topics)?;
-        let ends = catalog.edges(places, Edge::End)?;
+        let earliest = catalog.offsets(places, Offset::Beginning)?;
+        let commits = catalog.committed(places, topics)?;
+        let ends = catalog.offsets(places, Offset::End)?;
         let span = |place| Self {
             earliest: earliest.get(place).copied().unwrap_or(0),
-            committed: committed.get(place).copied(),
+            committed: commits.get(place).map(|commit| commit.offset),
+            note: commits.get(place).and_then(|commit| commit.note.clone()),
             end: ends.get(place).copied().unwrap_or(u64::MAX),
         };
         Ok(places.iter().map(span).collect())
     }
 
-    pub(super) fn start(self, allow_partial_view: bool) -> Result<u64, Refusal> {
-        let Self { earliest, end, .. } = self;
+    pub(super) fn start(&self, allow_partial_view: bool) -> Result<u64, Refusal> {
+        let Self { earliest, end, .. } = *self;
         match self.committed {
             None if earliest > 0 && !allow_partial_view => Err(Refusal::Partial(earliest)),
             None => Ok(earliest),

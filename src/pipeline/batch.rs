@@ -1,29 +1,29 @@
-//! Works out what a batch of decoded records asks of Redis. It does no I/O.
+//! The changes of some decoded records, in order and key by key. It does no I/O.
 
-use std::borrow::Cow;
 use std::ops::Range;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::time::Duration;
 
-use foldhash::{HashMap, HashMapExt};
-use ifnewer_connectors::{Connector, DecodeError};
-use ifnewer_store::{Condition, Conflict, Entry, Keyspace, Version, Write};
+use foldhash::{HashMap, HashMapExt, HashSet};
+use ifnewer_store::{ChangeVersion, Keyspace};
 
-use super::chunk::{Chunk, Item, Kind, Role, Run};
-use super::floor::Floor;
-use super::{Fate, Partition, Summary};
-use crate::lock;
+use super::chunk::{Chunk, Decoded, Item, Kind, Role, Run};
+use super::{Fate, Floor, Partition, Pass, Refusal, Summary};
 
-/// One change, in the order of the batch.
-pub(super) struct Step<'a> {
+/// One change.
+pub(crate) struct Step<'a> {
     pub item: &'a Item,
     pub key: &'a str,
     pub value: &'a str,
-    pub partition: &'a Partition,
-    /// What it does, which for a row below the floor is to delete.
-    pub kind: Kind,
-    pub fate: Option<Fate>,
+    pub record: &'a Decoded,
+    pub partition: &'a Arc<Partition>,
+    pub(super) is_below_floor: bool,
+    held_until_ms: Option<i64>,
+    pub(super) fate: Option<Fate>,
+    /// What a merge made, kept only for a witness.
+    pub(super) merged: Option<Box<str>>,
     /// The next step of the same key.
-    next: Option<usize>,
+    pub(super) next: Option<usize>,
 }
 
 impl<'a> Step<'a> {
@@ -31,252 +31,226 @@ impl<'a> Step<'a> {
         &self.partition.topic.keyspaces[self.item.keyspace]
     }
 
-    pub(super) fn fault(&self, cause: impl std::fmt::Display) -> Fault<'a> {
-        Fault {
-            partition: self.partition,
-            offset: self.item.origin.offset(),
-            cause: cause.to_string(),
-        }
+    /// Whether it writes its tombstone again if that is there already.
+    pub(super) fn renews(&self) -> bool {
+        self.item.kind == Kind::Delete
+            && (self.partition.pass != Pass::Whole || self.held_until_ms.is_some())
     }
 
-    pub(super) fn conflict(&self, conflict: Conflict) -> Fault<'a> {
-        self.fault(format_args!(
-            "its key under {} cannot be written: {conflict}",
-            self.keyspace().prefix()
-        ))
+    pub(super) fn tombstone_ttl(&self, now_ms: i64) -> Duration {
+        let held_ms = self.held_until_ms.and_then(|until| u64::try_from(until - now_ms).ok());
+        self.partition.tombstone_ttl().max(Duration::from_millis(held_ms.unwrap_or(0)))
     }
 
-    /// Whether the stored version alone is not enough to apply it.
-    fn needs_stored(&self) -> bool {
-        let is_below_floor = self.kind != self.item.kind;
-        is_below_floor
-            || matches!(self.kind, Kind::Merge(_))
-            || self.kind == Kind::Delete && self.item.follows_origin
-    }
-
-    /// The write that leaves the key at this step with `value`.
-    pub(super) fn write<'w>(&self, value: Option<&'w str>, condition: Condition<'w>) -> Write<'w>
-    where
-        'a: 'w,
-    {
-        let ttl = value.is_none().then(|| self.partition.topic.tombstone_ttl());
-        Write {
-            key: self.key,
-            value,
-            version: self.item.version,
-            origin: Some(&self.item.origin),
-            ttl,
-            condition,
-        }
+    pub(super) fn fault(&self, refusal: Refusal) -> Fault<'a> {
+        Fault { partition: self.partition, record: self.record, refusal }
     }
 }
 
 /// A bad record.
-pub(super) struct Fault<'a> {
-    pub partition: &'a Partition,
-    pub offset: u64,
-    pub cause: String,
+pub(crate) struct Fault<'a> {
+    pub partition: &'a Arc<Partition>,
+    pub record: &'a Decoded,
+    pub refusal: Refusal,
 }
 
-pub(super) struct Batch<'a> {
+impl Fault<'_> {
+    pub(crate) fn place(&self) -> ChangeVersion {
+        ChangeVersion::new(self.partition.log, self.record.offset, self.record.timestamp_ms)
+    }
+}
+
+pub(crate) struct Batch<'a> {
     pub steps: Vec<Step<'a>>,
-    /// The first bad record of each partition that has one. Nothing after it is written.
+    /// The bad records that are yet to be dealt with.
     pub faults: Vec<Fault<'a>>,
+    /// The record at which each partition stops, if any. Nothing after it is written.
+    stops: Vec<Fault<'a>>,
     pub summary: Summary,
-    runs: Vec<&'a Run>,
+    runs: Vec<(&'a Chunk, &'a Run)>,
 }
 
 /// How far a batch has brought a partition, and why no further.
 pub(super) struct Reached {
     pub partition: Arc<Partition>,
     pub next_offset: u64,
-    pub fault: Option<String>,
+    /// The time of the last record before that.
+    pub timestamp_ms: Option<i64>,
+    pub refusal: Option<Refusal>,
 }
 
 /// The steps of one key.
 pub(super) struct Chain {
     pub first: usize,
     last: usize,
+    /// The stored version alone is not enough to apply them.
     pub needs_stored: bool,
-}
-
-/// What a key should hold after its steps.
-pub(super) struct Target<'a> {
-    pub step: usize,
-    pub value: Option<Cow<'a, str>>,
+    /// One of them that is a merge.
+    pub merge: Option<usize>,
 }
 
 impl<'a> Batch<'a> {
-    pub(super) fn admit(chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Self {
+    pub(crate) fn admit(chunks: impl Iterator<Item = &'a Chunk> + Clone) -> Self {
         let steps = Vec::with_capacity(chunks.clone().map(|chunk| chunk.items.len()).sum());
-        let mut batch =
-            Self { steps, faults: Vec::new(), summary: Summary::default(), runs: Vec::new() };
+        let (faults, stops, summary, runs) = Default::default();
+        let mut batch = Self { steps, faults, stops, summary, runs };
         for chunk in chunks {
-            for run in &chunk.runs {
-                if run.partition.is_active() && batch.fault_of(&run.partition).is_none() {
-                    batch.runs.push(run);
-                    batch.admit_run(chunk, &run.partition, run.records.clone());
-                }
+            for run in chunk.runs.iter().filter(|run| run.partition.is_active()) {
+                batch.runs.push((chunk, run));
+                batch.admit_run(chunk, &run.partition, run.records.clone());
             }
         }
         batch
     }
 
-    fn admit_run(&mut self, chunk: &'a Chunk, partition: &'a Partition, records: Range<usize>) {
-        let mut just_deleted = partition.just_deleted();
+    fn admit_run(
+        &mut self,
+        chunk: &'a Chunk,
+        partition: &'a Arc<Partition>,
+        records: Range<usize>,
+    ) {
+        let (mut just_deleted, counts) =
+            (partition.just_deleted(), u64::from(partition.pass == Pass::Whole));
         for record in &chunk.records[records] {
-            let follows_its_delete = just_deleted.is_some_and(|key| record.role == Role::Null(key));
-            *just_deleted = if let Role::Delete(key) = record.role { Some(key) } else { None };
+            let follows_its_delete = record.role == Role::Null
+                && just_deleted.is_some()
+                && *just_deleted == record.key_hash;
+            *just_deleted = record.key_hash.filter(|_| record.role == Role::Delete);
             if record.offset < partition.start {
                 continue;
             }
-            self.summary.records += 1;
-            if let (Some(cause), false) = (&record.fault, follows_its_delete) {
-                return self.faults.push(Fault {
-                    partition,
-                    offset: record.offset,
-                    cause: cause.to_string(),
-                });
+            self.summary.records += counts;
+            match &record.fault {
+                Some(cause) if !follows_its_delete => {
+                    self.faults.push(Fault {
+                        partition,
+                        record,
+                        refusal: Refusal::Bad(cause.to_string()),
+                    });
+                }
+                _ if follows_its_delete || record.items.is_empty() => {
+                    self.summary.passed_over += counts
+                }
+                _ => self.steps.extend(chunk.items[record.items.clone()].iter().map(|placed| {
+                    let (item, key, value) = (
+                        &placed.item,
+                        &chunk.text[placed.key.clone()],
+                        &chunk.text[placed.value.clone()],
+                    );
+                    Step {
+                        item,
+                        key,
+                        value,
+                        record,
+                        partition,
+                        is_below_floor: false,
+                        held_until_ms: None,
+                        fate: None,
+                        merged: None,
+                        next: None,
+                    }
+                })),
             }
-            if follows_its_delete || record.items.is_empty() {
-                self.summary.passed_over += 1;
-                continue;
-            }
-            self.steps.extend(chunk.items[record.items.clone()].iter().map(|item| {
-                let (key, value) = (&chunk.text[item.key.clone()], &chunk.text[item.value.clone()]);
-                Step { item, key, value, partition, kind: item.kind, fate: None, next: None }
-            }));
         }
     }
 
-    pub(super) fn fault_of(&self, partition: &Partition) -> Option<&Fault<'a>> {
-        self.faults.iter().find(|fault| std::ptr::eq(fault.partition, partition))
+    pub(super) fn partitions(&self) -> impl Iterator<Item = &'a Partition> {
+        self.runs.iter().filter(|(_, run)| !run.records.is_empty()).map(|(_, run)| &*run.partition)
+    }
+
+    /// Those that it writes to.
+    pub(super) fn keyspaces(&self) -> Vec<&'a Keyspace> {
+        let mut keyspaces: Vec<_> =
+            self.partitions().flat_map(|partition| &partition.topic.keyspaces).collect();
+        keyspaces.sort_unstable_by_key(|keyspace| std::ptr::from_ref(*keyspace));
+        keyspaces.dedup_by_key(|keyspace| std::ptr::from_ref(*keyspace));
+        keyspaces
+    }
+
+    fn stop_of(&self, partition: &Arc<Partition>) -> Option<&Fault<'a>> {
+        self.stops.iter().find(|stop| Arc::ptr_eq(stop.partition, partition))
+    }
+
+    /// Whether its partition stops at or before it.
+    pub(super) fn is_cut_off(&self, fault: &Fault<'_>) -> bool {
+        self.stop_of(fault.partition).is_some_and(|stop| stop.record.offset <= fault.record.offset)
+    }
+
+    /// Drops the bad record and all after it in its partition.
+    pub(super) fn stop_at(&mut self, fault: Fault<'a>) {
+        let is_there = |partition| Arc::ptr_eq(partition, fault.partition);
+        self.steps
+            .retain(|step| !is_there(step.partition) || step.record.offset < fault.record.offset);
+        self.summary.bad += u64::from(self.stop_of(fault.partition).is_none());
+        self.stops.retain(|stop| !is_there(stop.partition));
+        self.stops.push(fault);
+    }
+
+    /// Drops the bad records alone, and says how many they are.
+    pub(super) fn drop_records(&mut self, faults: &[Fault<'_>]) -> u64 {
+        let records: HashSet<_> =
+            faults.iter().map(|fault| std::ptr::from_ref(fault.record)).collect();
+        if !records.is_empty() {
+            self.steps.retain(|step| !records.contains(&std::ptr::from_ref(step.record)));
+        }
+        records.len() as u64
     }
 
     pub(super) fn reached(&self) -> Vec<Reached> {
-        let reached = self.runs.iter().map(|run| {
-            let fault = self.fault_of(&run.partition);
-            let next_offset = fault.map_or(run.next_offset, |fault| fault.offset);
+        let reached = self.runs.iter().map(|(chunk, run)| {
+            let (partition, stop) = (run.partition.clone(), self.stop_of(&run.partition));
+            let last = chunk.records[run.records.clone()].last().filter(|_| stop.is_none());
+            let next_offset = stop.map_or(run.next_offset, |stop| stop.record.offset);
             Reached {
-                partition: run.partition.clone(),
+                partition,
                 next_offset,
-                fault: fault.map(|fault| fault.cause.clone()),
+                timestamp_ms: last.map(|last| last.timestamp_ms),
+                refusal: stop.map(|stop| stop.refusal.clone()),
             }
         });
         reached.collect()
     }
 
-    /// Turns the rows below their keyspace's floor into deletes.
+    /// Tells each step what its keyspace's floor means for it.
     pub(super) fn sink_below(&mut self, keyspaces: &[&Keyspace], floors: &[Floor]) {
         for (&keyspace, floor) in
             keyspaces.iter().zip(floors).filter(|(_, floor)| **floor != Floor::default())
         {
             for step in self.steps.iter_mut().filter(|step| std::ptr::eq(step.keyspace(), keyspace))
             {
-                if matches!(step.kind, Kind::Put | Kind::Merge(_))
-                    && floor.covers(&step.item.origin)
-                {
-                    step.kind = Kind::Delete;
-                }
+                step.held_until_ms = floor.held_until_ms;
+                step.is_below_floor =
+                    step.item.kind != Kind::Delete && floor.covers(&step.item.origin);
             }
-        }
-    }
-
-    /// Drops the bad record and all after it in its partition.
-    pub(super) fn cut(&mut self, fault: Fault<'a>) {
-        if self.fault_of(fault.partition).is_none_or(|known| fault.offset < known.offset) {
-            let is_there = |partition| std::ptr::eq(partition, fault.partition);
-            self.steps.retain(|step| {
-                !is_there(step.partition) || step.item.origin.offset() < fault.offset
-            });
-            self.faults.retain(|known| !is_there(known.partition));
-            self.faults.push(fault);
         }
     }
 
     /// Links the steps that have no fate yet, key by key.
-    pub(super) fn chains(&mut self) -> Vec<Chain> {
+    pub(super) fn chains(&mut self, all_need_stored: bool) -> Vec<Chain> {
         let mut chains: Vec<Chain> = Vec::with_capacity(self.steps.len());
         let mut by_key = HashMap::with_capacity(self.steps.len());
         for index in 0..self.steps.len() {
             let step = &mut self.steps[index];
-            if step.fate.is_some() || matches!(step.kind, Kind::Truncate { .. } | Kind::Snapshot(_))
+            if step.fate.is_some()
+                || matches!(step.item.kind, Kind::Truncate { .. } | Kind::Snapshot(_))
             {
                 continue;
             }
             step.next = None;
-            let needs_stored = step.needs_stored();
+            let needs_stored =
+                all_need_stored || step.is_below_floor || !step.item.is_simple() || step.renews();
+            let merge = step.item.is_merge().then_some(index);
             let at = *by_key.entry(step.key).or_insert(chains.len());
             match chains.get_mut(at) {
                 Some(chain) => {
                     self.steps[chain.last].next = Some(index);
-                    (chain.last, chain.needs_stored) = (index, chain.needs_stored || needs_stored);
+                    (chain.last, chain.needs_stored, chain.merge) =
+                        (index, chain.needs_stored || needs_stored, chain.merge.or(merge));
                 }
-                None => chains.push(Chain { first: index, last: index, needs_stored }),
+                None => chains.push(Chain { first: index, last: index, needs_stored, merge }),
             }
         }
         chains
-    }
-
-    /// Runs a key's steps over `stored`, which is `None` also where the chain does not need it, and
-    /// gives each its fate. There is no target if all are stale.
-    pub(super) fn resolve<'s>(
-        &mut self,
-        chain: &Chain,
-        stored: Option<&'s Entry>,
-        connector: &Mutex<Box<dyn Connector>>,
-    ) -> Result<Option<Target<'s>>, Unresolved<'a>>
-    where
-        'a: 's,
-    {
-        let mut version = stored.map(|entry| &entry.version);
-        let mut origin = stored.and_then(|entry| entry.origin.as_ref());
-        let mut value = stored.and_then(|entry| entry.value.as_deref()).map(Cow::Borrowed);
-        let (mut winner, mut at) = (None, Some(chain.first));
-        while let Some(index) = at {
-            let step = &mut self.steps[index];
-            let item = step.item;
-            at = step.next;
-            if let Some(current) = version {
-                let is_newer = item
-                    .version
-                    .is_newer_than(current)
-                    .map_err(|conflict| step.conflict(conflict))?;
-                // It was written before the floor was known, and must now be taken back.
-                let is_revoked =
-                    step.kind != item.kind && item.version == *current && value.is_some();
-                if !is_newer && !is_revoked {
-                    let is_later = origin.is_some_and(|&origin| {
-                        Version::from(item.origin).is_newer_than(&origin.into()) == Ok(true)
-                    });
-                    if item.kind == Kind::Delete
-                        && item.follows_origin
-                        && is_later
-                        && value.is_some()
-                    {
-                        return Err(step.fault(UNDATED_DELETE).into());
-                    }
-                    step.fate = Some(Fate::Stale(*current));
-                    continue;
-                }
-            }
-            value = match step.kind {
-                Kind::Merge(merge) => {
-                    match merge.apply(value.as_deref(), step.value, &mut **lock(connector)) {
-                        Ok(merged) => merged.map(Cow::Owned),
-                        Err(DecodeError::Bad(cause)) => return Err(step.fault(cause).into()),
-                        Err(DecodeError::Unavailable(what)) => {
-                            return Err(Unresolved::Unavailable(what));
-                        }
-                    }
-                }
-                Kind::Put => Some(Cow::Borrowed(step.value)),
-                _ => None,
-            };
-            step.fate = Some(if value.is_some() { Fate::Written } else { Fate::Deleted });
-            (version, origin, winner) = (Some(&item.version), Some(&item.origin), Some(index));
-        }
-        Ok(winner.map(|step| Target { step, value }))
     }
 
     /// Gives every step of a key this fate, or takes their fates away to have them tried again.
@@ -286,19 +260,5 @@ impl<'a> Batch<'a> {
             self.steps[index].fate = fate;
             at = self.steps[index].next;
         }
-    }
-}
-
-const UNDATED_DELETE: &str = "the delete carries a lower version than the row that it deletes, so \
-    it lacks the old row; run ALTER TABLE … REPLICA IDENTITY FULL";
-
-pub(super) enum Unresolved<'a> {
-    Bad(Fault<'a>),
-    Unavailable(String),
-}
-
-impl<'a> From<Fault<'a>> for Unresolved<'a> {
-    fn from(fault: Fault<'a>) -> Self {
-        Self::Bad(fault)
     }
 }

@@ -2,19 +2,22 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ifnewer_connectors::{Merge, SnapshotEdge};
-use ifnewer_store::{ChangeVersion, Version};
+use ifnewer_store::{ChangeVersion, Condition, Version, Write};
 
-use super::Partition;
+use super::{Owned, Partition};
 
 /// All its text is in one buffer, so that a record costs no allocation.
 #[derive(Default)]
 pub(crate) struct Chunk {
     pub(super) text: String,
-    pub(super) items: Vec<Item>,
+    pub(super) items: Vec<Placed>,
     pub(super) records: Vec<Decoded>,
     pub(super) runs: Vec<Run>,
+    /// The size of the records' `original`s and faults.
+    pub(super) other_bytes: usize,
 }
 
 /// Consecutive records of one partition.
@@ -25,42 +28,92 @@ pub(super) struct Run {
     pub next_offset: u64,
 }
 
-pub(super) struct Decoded {
+pub(crate) struct Decoded {
     pub offset: u64,
-    pub items: Range<usize>,
-    pub role: Role,
+    pub timestamp_ms: i64,
+    pub(super) items: Range<usize>,
+    pub(super) role: Role,
+    /// Of the record's key, if it has one. Only a delete, a merge and a bad record need it.
+    pub key_hash: Option<u64>,
     /// Why the record is bad.
-    pub fault: Option<Box<str>>,
+    pub(super) fault: Option<Box<str>>,
+    /// Kept for the dead-letter topic, if the record is bad or may turn out to be.
+    pub(super) original: Option<Box<Owned>>,
 }
 
-/// A null that directly follows the delete event of its key is skipped. Both hold the key's hash.
+/// A null that directly follows the delete event of its key is skipped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    Delete(u64),
-    Null(u64),
+    Delete,
+    Null,
     Other,
 }
 
+/// An item, and where its key and its value are in the chunk's text.
+pub(super) struct Placed {
+    pub item: Item,
+    pub key: Range<usize>,
+    pub value: Range<usize>,
+}
+
 /// One change of one keyspace.
-pub(super) struct Item {
+pub(crate) struct Item {
     pub kind: Kind,
     /// Which of the topic's keyspaces.
     pub keyspace: usize,
-    pub key: Range<usize>,
-    pub value: Range<usize>,
     pub version: Version,
     pub origin: ChangeVersion,
-    /// The version is a number that should rise in the order of `origin`.
+    pub expires_at_ms: Option<i64>,
+    /// A delete whose version is a number that should rise in the order of `origin`.
     pub follows_origin: bool,
+    pub needs_predecessor: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Put,
     Delete,
     Merge(Merge),
     Truncate { sent_us: i64 },
     Snapshot(SnapshotEdge),
+}
+
+impl Item {
+    /// Whether the stored version is all that decides what becomes of it.
+    pub(super) fn is_simple(&self) -> bool {
+        self.kind == Kind::Put || self.kind == Kind::Delete && !self.follows_origin
+    }
+
+    pub(crate) fn is_merge(&self) -> bool {
+        matches!(self.kind, Kind::Merge(_))
+    }
+
+    pub(crate) fn has_expired(&self, now_ms: i64) -> bool {
+        self.expires_at_ms.is_some_and(|expiry| expiry <= now_ms)
+    }
+
+    /// The write that leaves `key` at this item with `value`, or deleted if that has expired.
+    pub(crate) fn write<'a>(
+        &'a self,
+        key: &'a str,
+        value: Option<&'a str>,
+        condition: Condition<'a>,
+        tombstone_ttl: Duration,
+        now_ms: i64,
+    ) -> Write<'a> {
+        let value = value.filter(|_| !self.has_expired(now_ms));
+        let left = self.expires_at_ms.map(|expiry| Duration::from_millis(expiry.abs_diff(now_ms)));
+        let ttl = if value.is_some() { left } else { Some(tombstone_ttl) };
+        Write {
+            key,
+            value,
+            version: self.version,
+            origin: Some(&self.origin),
+            ttl,
+            fence: tombstone_ttl,
+            condition,
+        }
+    }
 }
 
 impl Chunk {
@@ -69,25 +122,16 @@ impl Chunk {
         Self { runs: vec![Run { partition, records: 0..0, next_offset }], ..Self::default() }
     }
 
-    pub(super) fn push_text(&mut self, parts: [&str; 2]) -> Range<usize> {
-        let start = self.text.len();
-        self.text.extend(parts);
-        start..self.text.len()
-    }
-
     /// Whether it can be written before earlier records have been confirmed.
     pub(super) fn stands_alone(&self) -> bool {
         self.records.iter().all(|record| record.fault.is_none())
-            && self.items.iter().all(|item| {
-                item.kind == Kind::Put || item.kind == Kind::Delete && !item.follows_origin
-            })
+            && self.items.iter().all(|placed| placed.item.is_simple())
     }
 
     /// Roughly the memory that it holds.
     pub(super) fn weight(&self) -> usize {
-        self.text.len()
-            + self.items.len() * size_of::<Item>()
-            + self.records.len() * size_of::<Decoded>()
-            + 256
+        let lists =
+            self.items.capacity() * size_of::<Placed>() + self.records.len() * size_of::<Decoded>();
+        self.text.len() + self.other_bytes + lists + 256
     }
 }

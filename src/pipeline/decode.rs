@@ -1,15 +1,17 @@
-//! Runs the connector over records, on several cores if there are several.
+//! Runs the connector and the mapping over records, on several cores if there are several.
 
-use std::hash::BuildHasher as _;
 use std::sync::Arc;
 
-use anyhow::Result;
-use ifnewer_connectors::{Action, Change, Connector, DecodeError, Record};
+use anyhow::{Result, anyhow};
+use ifnewer_connectors::{Action, Change, Connector, DecodeError, Mapped, Mapping, Record};
 use ifnewer_store::Version;
 use rayon::prelude::*;
 
-use super::Partition;
-use super::chunk::{Chunk, Decoded, Item, Kind, Role, Run};
+use super::chunk::{Chunk, Decoded, Item, Kind, Placed, Role, Run};
+use super::{Owned, Partition, Pass};
+use crate::config::OnError;
+use crate::lifetime::now_ms;
+use crate::limits;
 use crate::projection::Projection;
 
 /// Fewer records than this are not worth another thread.
@@ -20,19 +22,29 @@ pub(crate) trait Incoming: Send {
     fn record<'a>(&'a self, partition: &'a Partition) -> Record<'a>;
 }
 
-pub(crate) struct Decoder {
+pub(crate) struct Decoder(Vec<Worker>);
+
+struct Worker {
     projection: Arc<Projection>,
-    connectors: Vec<Box<dyn Connector>>,
+    connector: Box<dyn Connector>,
+    mapping: Option<Mapping>,
 }
 
 impl Decoder {
-    pub(crate) fn new(projection: Arc<Projection>, threads: usize) -> Result<Self> {
-        let connectors = (0..threads).map(|_| (projection.connector)()).collect::<Result<_>>()?;
-        Ok(Self { projection, connectors })
+    pub(crate) fn new(projection: &Arc<Projection>, threads: usize) -> Result<Self> {
+        let worker = |_| {
+            let mapping = Mapping::new(&projection.mapping).map_err(|problem| anyhow!(problem))?;
+            Ok(Worker {
+                projection: projection.clone(),
+                connector: (projection.connector)()?,
+                mapping,
+            })
+        };
+        (0..threads).map(worker).collect::<Result<_>>().map(Self)
     }
 
     pub(super) fn threads(&self) -> usize {
-        self.connectors.len()
+        self.0.len()
     }
 
     /// The chunks are in the order of the records. An error says what is unavailable.
@@ -40,76 +52,100 @@ impl Decoder {
         &mut self,
         records: &mut [(Arc<Partition>, M)],
     ) -> Result<Vec<Chunk>, String> {
-        let projection = &*self.projection;
-        let share = records.len().div_ceil(self.connectors.len()).max(MIN_SHARE);
+        let share = records.len().div_ceil(self.0.len()).max(MIN_SHARE);
         if records.len() <= share {
-            return Ok(vec![decode(projection, &mut *self.connectors[0], records)?]);
+            return Ok(vec![self.0[0].decode(records)?]);
         }
-        let shares = records.par_chunks_mut(share).zip(&mut self.connectors);
-        shares.map(|(records, connector)| decode(projection, &mut **connector, records)).collect()
+        records
+            .par_chunks_mut(share)
+            .zip(&mut self.0)
+            .map(|(records, worker)| worker.decode(records))
+            .collect()
     }
 }
 
-fn decode<M: Incoming>(
-    projection: &Projection,
-    connector: &mut dyn Connector,
-    records: &[(Arc<Partition>, M)],
-) -> Result<Chunk, String> {
-    let mut chunk = Chunk::default();
-    chunk.items.reserve(records.len());
-    chunk.records.reserve(records.len());
-    for run in records.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-        let (partition, first) = (&run[0].0, chunk.records.len());
-        let mut next_offset = 0;
-        for (_, incoming) in run {
-            let record = incoming.record(partition);
-            let decoded = decode_one(projection, connector, partition, &record, &mut chunk)?;
-            chunk.records.push(decoded);
-            next_offset = record.offset + 1;
-            if chunk.records.len() == 1 {
-                chunk.text.reserve(chunk.text.len().min(4096) * records.len() * 9 / 8);
+impl Worker {
+    fn decode<M: Incoming>(&mut self, records: &[(Arc<Partition>, M)]) -> Result<Chunk, String> {
+        let mut chunk = Chunk::default();
+        chunk.records.reserve(records.len());
+        for run in records.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
+            let (partition, first) = (&run[0].0, chunk.records.len());
+            let mut next_offset = 0;
+            for (_, incoming) in run {
+                let record = incoming.record(partition);
+                let decoded = self.decode_one(partition, &record, &mut chunk)?;
+                chunk.records.push(decoded);
+                next_offset = record.offset.saturating_add(1);
+                if chunk.records.len() == 1 {
+                    chunk.items.reserve(chunk.items.len().min(4) * records.len());
+                    chunk.text.reserve(chunk.text.len().min(4096) * records.len() * 9 / 8);
+                }
             }
+            chunk.runs.push(Run {
+                partition: partition.clone(),
+                records: first..chunk.records.len(),
+                next_offset,
+            });
         }
-        chunk.runs.push(Run {
-            partition: partition.clone(),
-            records: first..chunk.records.len(),
-            next_offset,
-        });
+        Ok(chunk)
     }
-    Ok(chunk)
-}
 
-fn decode_one(
-    projection: &Projection,
-    connector: &mut dyn Connector,
-    partition: &Partition,
-    record: &Record<'_>,
-    chunk: &mut Chunk,
-) -> Result<Decoded, String> {
-    let first = chunk.items.len();
-    let key_hash = || foldhash::quality::FixedState::default().hash_one(record.key);
-    let mut role = Role::Other;
-    let mut refusal = None;
-    let result = connector.decode(record, &mut |change| {
-        match change.action {
-            Action::Delete => role = Role::Delete(key_hash()),
-            Action::Null => role = Role::Null(key_hash()),
-            _ => {}
-        }
-        if let Err(error) = push(projection, partition, record, &change, chunk) {
-            refusal = Some(error);
-        }
-    });
-    let fault = match result.err().or(refusal) {
-        None => None,
-        Some(DecodeError::Unavailable(what)) => return Err(what),
-        Some(DecodeError::Bad(cause)) => {
-            chunk.items.truncate(first);
-            role = if record.value.is_none() { Role::Null(key_hash()) } else { Role::Other };
-            Some(cause.into())
-        }
-    };
-    Ok(Decoded { offset: record.offset, items: first..chunk.items.len(), role, fault })
+    fn decode_one(
+        &mut self,
+        partition: &Partition,
+        record: &Record<'_>,
+        chunk: &mut Chunk,
+    ) -> Result<Decoded, String> {
+        let Self { projection, connector, mapping } = self;
+        let (first, text_len) = (chunk.items.len(), chunk.text.len());
+        let (mut role, mut refusal) = (Role::Other, None);
+        let result = limits::check_record(record).and_then(|()| {
+            connector.decode(record, &mut |change| {
+                match change.action {
+                    Action::Delete => role = Role::Delete,
+                    Action::Null => role = Role::Null,
+                    _ => {}
+                }
+                let unmapped = Mapped { action: change.action, expires_at_ms: None };
+                let mapped =
+                    mapping.as_mut().map_or(Ok(unmapped), |mapping| mapping.apply(change.action));
+                if let Err(error) = mapped
+                    .and_then(|mapped| push(projection, partition, record, &change, mapped, chunk))
+                {
+                    refusal = Some(error);
+                }
+            })
+        });
+        let fault: Option<Box<str>> = match result.err().or(refusal) {
+            None => None,
+            Some(DecodeError::Unavailable(what)) => return Err(what),
+            Some(DecodeError::Bad(cause)) => {
+                chunk.items.truncate(first);
+                chunk.text.truncate(text_len);
+                role = if record.value.is_none() { Role::Null } else { Role::Other };
+                // The pass that follows will deal with it.
+                (partition.pass == Pass::Whole).then(|| cause.into())
+            }
+        };
+        let may_be_bad =
+            fault.is_some() || chunk.items[first..].iter().any(|placed| !placed.item.is_simple());
+        let key = record.key.filter(|_| may_be_bad || role != Role::Other);
+        let is_kept = may_be_bad && projection.settings.on_error == OnError::DeadLetter;
+        let original = is_kept.then(|| Box::new(Owned::copy_of(record)));
+        chunk.other_bytes += original.as_ref().map_or(0, |original| original.size())
+            + fault.as_deref().map_or(0, str::len);
+        let (offset, timestamp_ms, items) =
+            (record.offset, record.timestamp_ms, first..chunk.items.len());
+        Ok(Decoded {
+            offset,
+            timestamp_ms,
+            items,
+            role,
+            key_hash: key.map(xxhash_rust::xxh3::xxh3_64),
+            fault,
+            original,
+        })
+    }
 }
 
 fn push(
@@ -117,38 +153,60 @@ fn push(
     partition: &Partition,
     record: &Record<'_>,
     change: &Change<'_>,
+    mapped: Mapped<'_>,
     chunk: &mut Chunk,
 ) -> Result<(), DecodeError> {
-    let (kind, value) = match change.action {
+    let (kind, value) = match mapped.action {
         Action::Put(value) => (Kind::Put, value),
         Action::Delete | Action::Null => (Kind::Delete, ""),
         Action::Merge(merge, partial) => (Kind::Merge(merge), partial),
         Action::Truncate { .. } if projection.merges_topics() => {
             return Err(DecodeError::bad(
-                "a TRUNCATE in one of several topics that share an entity; stored rows do not say \
-                 which table they came from",
+                "a TRUNCATE, where several topics can share an entity; stored rows do not say which \
+                 table they came from",
             ));
         }
         Action::Truncate { sent_us } => (Kind::Truncate { sent_us }, ""),
         Action::Snapshot(edge) => (Kind::Snapshot(edge), ""),
     };
+    limits::check_change(change.id, value)?;
     let origin = match change.version {
         Version::Change(place) => place,
         Version::Number(_) => change.origin.unwrap_or_else(|| record.place()),
     };
-    let value = chunk.push_text([value, ""]);
+    let follows_origin = change.origin.is_some() && change.action == Action::Delete;
+    let expires_at_ms =
+        mapped.expires_at_ms.or_else(|| projection.settings.expiry_ms(change.id, &origin));
+    let (kind, value) = match (partition.pass, kind) {
+        (pass, Kind::Truncate { .. }) if pass.is_ahead(record.offset) => return Ok(()),
+        (Pass::Whole, _) | (_, Kind::Delete | Kind::Truncate { .. }) => (kind, value),
+        (_, Kind::Put | Kind::Merge(_))
+            if expires_at_ms.is_some_and(|expiry| expiry <= now_ms()) =>
+        {
+            (Kind::Delete, "")
+        }
+        _ => return Ok(()),
+    };
+
+    let value_start = chunk.text.len();
+    chunk.text.push_str(value);
+    let value = value_start..chunk.text.len();
     for (index, keyspace) in partition.topic.keyspaces.iter().enumerate() {
-        let key = chunk.push_text([keyspace.prefix(), change.id]);
-        let (version, follows_origin) = (change.version, change.origin.is_some());
-        chunk.items.push(Item {
+        let key_start = chunk.text.len();
+        if matches!(kind, Kind::Put | Kind::Delete | Kind::Merge(_)) {
+            projection.push_key(keyspace, change.id, &mut chunk.text)?;
+        }
+        let Change { version, needs_predecessor, .. } = *change;
+        let item = Item {
             kind,
             keyspace: index,
-            key,
-            value: value.clone(),
             version,
             origin,
+            expires_at_ms,
             follows_origin,
-        });
+            needs_predecessor,
+        };
+        chunk.items.push(Placed { item, key: key_start..chunk.text.len(), value: value.clone() });
     }
     Ok(())
 }

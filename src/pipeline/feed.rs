@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::chunk::Chunk;
 use super::{Decoder, Incoming, Partition};
+use crate::Shutdown;
 use crate::outage::Outage;
 
 /// The decoded memory that may be waiting or in flight.
@@ -21,7 +22,12 @@ const ROUND_RECORDS: usize = 512;
 const ROUND_BYTES: usize = 512 << 10;
 
 /// A chunk, and its share of the window.
-pub(super) type Parcel = (Chunk, OwnedSemaphorePermit);
+pub(crate) type Parcel = (Chunk, OwnedSemaphorePermit);
+
+/// The other end of a feed.
+pub(crate) type Parcels = mpsc::UnboundedReceiver<Parcel>;
+
+const TICK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Feed<M> {
     decoder: Decoder,
@@ -38,14 +44,25 @@ pub(crate) struct Feed<M> {
 }
 
 impl<M: Incoming> Feed<M> {
-    pub(super) fn new(
-        decoder: Decoder,
-        writer: mpsc::UnboundedSender<Parcel>,
-        runtime: Handle,
-    ) -> Self {
+    pub(crate) fn new(decoder: Decoder, runtime: Handle) -> (Self, Parcels) {
         let (raw, raw_bytes, reached, ready, outage, next_try) = Default::default();
-        let window = Arc::new(Semaphore::new(WINDOW_BYTES));
-        Self { decoder, raw, raw_bytes, reached, ready, window, writer, runtime, outage, next_try }
+        let (window, (writer, parcels)) =
+            (Arc::new(Semaphore::new(WINDOW_BYTES)), mpsc::unbounded_channel());
+        (
+            Self {
+                decoder,
+                raw,
+                raw_bytes,
+                reached,
+                ready,
+                window,
+                writer,
+                runtime,
+                outage,
+                next_try,
+            },
+            parcels,
+        )
     }
 
     pub(crate) fn push(&mut self, partition: Arc<Partition>, record: M, size: usize) {
@@ -90,6 +107,29 @@ impl<M: Incoming> Feed<M> {
         Ok(self.flush(patience)?
             && self.reserve(WINDOW_BYTES, patience).is_some()
             && self.flush(patience)?)
+    }
+
+    /// As [`Self::flush`], however long it takes, unless there is a shutdown.
+    pub(crate) fn hand_over(&mut self, shutdown: &Shutdown) -> Result<()> {
+        self.persist(shutdown, Self::flush)
+    }
+
+    /// As [`Self::drain`], however long it takes, unless there is a shutdown.
+    pub(crate) fn finish(&mut self, shutdown: &Shutdown) -> Result<()> {
+        self.persist(shutdown, Self::drain)
+    }
+
+    fn persist(
+        &mut self,
+        shutdown: &Shutdown,
+        attempt: fn(&mut Self, Duration) -> Result<bool>,
+    ) -> Result<()> {
+        while !shutdown.is_requested() {
+            if attempt(self, TICK)? {
+                return Ok(());
+            }
+        }
+        bail!("interrupted before the end")
     }
 
     fn decode(&mut self, patience: Duration) -> bool {

@@ -2,16 +2,19 @@
 //!
 //! It is kept in Redis, because a TRUNCATE reaches one partition and concerns all of them.
 
-use ifnewer_store::{ChangeVersion, Entry, Error, Keyspace, Position, Store, Version};
+use anyhow::Result;
+use ifnewer_store::{ChangeVersion, Entry, Keyspace, Position, Version};
 use serde::{Deserialize, Serialize};
 
-use crate::outage::persist;
+use super::Notes;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Floor {
-    pub truncate: Option<Truncate>,
+pub(crate) struct Floor {
+    pub(super) truncate: Option<Truncate>,
     /// A Kafka timestamp.
-    pub pruned_before_ms: Option<i64>,
+    pub(super) pruned_before_ms: Option<i64>,
+    /// Until this time a replay or a repair may write old rows, so no tombstone expires before it.
+    pub(super) held_until_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,38 +31,47 @@ pub(super) struct State {
 }
 
 impl Floor {
-    pub(super) fn keys(keyspace: &Keyspace) -> [String; 2] {
-        ["truncated", "pruned"].map(|what| keyspace.bookkeeping_key(what))
+    pub(super) fn keys(keyspace: &Keyspace) -> [String; 3] {
+        ["truncated", "pruned", "held"].map(|what| keyspace.bookkeeping_key(what))
     }
 
-    pub(super) async fn read_all(
-        store: &Store,
-        keyspaces: &[&Keyspace],
-    ) -> Result<Vec<Self>, Error> {
-        let keys: Vec<String> =
-            keyspaces.iter().flat_map(|keyspace| Self::keys(keyspace)).collect();
-        let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
-        let entries = persist(None, || store.entries(&keys)).await?;
-        let entries: Vec<_> = entries.into_iter().map(|entry| entry.ok().flatten()).collect();
-        Ok(entries.chunks(2).map(|pair| Self::from_entries(&pair[0], &pair[1])).collect())
+    pub(crate) async fn read_all(notes: &Notes, keyspaces: &[&Keyspace]) -> Result<Vec<Self>> {
+        let entries = notes
+            .read(&keyspaces.iter().flat_map(|keyspace| Self::keys(keyspace)).collect::<Vec<_>>())
+            .await?;
+        Ok(entries.as_chunks().0.iter().map(Self::from_entries).collect())
     }
 
-    fn from_entries(truncated: &Option<Entry>, pruned: &Option<Entry>) -> Self {
+    fn from_entries([truncated, pruned, held]: &[Option<Entry>; 3]) -> Self {
         let truncate = truncated.as_ref().and_then(|entry| {
             Some(Truncate {
                 place: entry.origin?,
                 state: serde_json::from_str(entry.value.as_ref()?).ok()?,
             })
         });
-        let pruned_before_ms = pruned.as_ref().and_then(|entry| match entry.version {
-            Version::Number(time) => Some(time.parts()[0]),
-            Version::Change(_) => None,
-        });
-        Self { truncate, pruned_before_ms }
+        let [pruned_before_ms, held_until_ms] =
+            [pruned, held].map(|entry| match entry.as_ref()?.version {
+                Version::Number(time) => Some(time.parts()[0]),
+                Version::Change(_) => None,
+            });
+        Self { truncate, pruned_before_ms, held_until_ms }
+    }
+
+    /// Whether it may cover rows that `earlier` did not.
+    pub(crate) fn is_above(&self, earlier: &Self) -> bool {
+        let place = |floor: &Self| floor.truncate.map(|truncate| truncate.place);
+        place(self) != place(earlier) || self.pruned_before_ms != earlier.pruned_before_ms
+    }
+
+    /// Takes a TRUNCATE in, here only.
+    pub(crate) fn raise(&mut self, place: ChangeVersion, sent_us: i64) {
+        if self.truncate.is_none_or(|known| !known.includes(&place)) {
+            self.truncate = Some(Truncate { place, state: State { sent_us, swept: false } });
+        }
     }
 
     /// Whether a row from `origin` has been removed.
-    pub(super) fn covers(&self, origin: &ChangeVersion) -> bool {
+    pub(crate) fn covers(&self, origin: &ChangeVersion) -> bool {
         self.pruned_before_ms.is_some_and(|before| origin.timestamp_ms() < before)
             || self.truncate.is_some_and(|truncate| truncate.covers(origin))
     }

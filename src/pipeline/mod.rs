@@ -1,23 +1,35 @@
-//! From records to Redis, whatever their source: decode, keep each key's newest change, write.
+//! From records to Redis, whatever their source: decode, map, keep each key's newest change, write.
 //!
-//! A source's thread decodes records into chunks and hands them to a [`Feed`]. The writer takes all
-//! the chunks that are waiting as one batch, so batches grow under load and leave at once when idle.
+//! A source's thread decodes records into chunks and hands them to a [`Feed`]. The writer takes the
+//! chunks that are waiting as one batch, so batches grow under load and leave at once when idle.
 
+mod bad;
 mod batch;
 mod chunk;
 mod decode;
 mod feed;
 mod floor;
+mod key_state;
+mod notes;
+mod owned;
 mod partition;
 mod snapshot;
 mod sweep;
 mod tally;
 mod writer;
+mod writing;
 
+pub(crate) use self::bad::OnBad;
+pub(crate) use self::batch::Batch;
+pub(crate) use self::chunk::{Item, Kind};
 pub(crate) use self::decode::{Decoder, Incoming};
-pub(crate) use self::feed::Feed;
-pub(crate) use self::partition::{Partition, Topic};
-pub(crate) use self::sweep::prune;
+pub(crate) use self::feed::{Feed, Parcels};
+pub(crate) use self::floor::Floor;
+pub(crate) use self::key_state::{Input, KeyState, Refusal};
+pub(crate) use self::notes::Notes;
+pub(crate) use self::owned::Owned;
+pub(crate) use self::partition::{Doubt, Partition, Pass, Topic};
+pub(crate) use self::sweep::{Sweeper, next_page};
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Fate, Tally, Verdict};
-pub(crate) use self::writer::Writer;
+pub(crate) use self::writing::write_all;

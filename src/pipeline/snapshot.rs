@@ -3,39 +3,38 @@
 
 use anyhow::Result;
 use ifnewer_connectors::SnapshotEdge;
-use ifnewer_store::{ChangeVersion, Keyspace, Outcome, Store, Version, Write};
+use ifnewer_store::{ChangeVersion, Keyspace, Outcome, Version, Write};
 use jiff::Timestamp;
 
-use crate::outage::persist;
+use super::Notes;
 
 /// The two ends can be in different partitions, and be seen in either order by different
 /// consumers. Each is noted in Redis, and whoever notes the second one speaks.
 pub(super) async fn note(
-    store: &Store,
+    notes: &Notes,
     keyspace: &Keyspace,
     edge: SnapshotEdge,
     place: &ChangeVersion,
     target: &str,
 ) -> Result<()> {
     let keys = ["snapshot-first", "snapshot-last"].map(|what| keyspace.bookkeeping_key(what));
-    let keys = [keys[0].as_str(), keys[1].as_str()];
     let read = async || {
-        let entries = persist(None, || store.get_versioned(&keys)).await?;
-        let mut marks = entries.into_iter().map(|entry| match entry {
-            Ok(Some(mark)) => match mark.version {
-                Version::Number(time) => Some((time.parts()[0], mark.value == "true")),
-                Version::Change(_) => None,
-            },
-            _ => None,
+        let mut marks = notes.read(&keys).await?.into_iter().map(|entry| {
+            match entry.map(|entry| (entry.version, entry.value))? {
+                (Version::Number(time), Some(is_second)) => {
+                    Some((time.parts()[0], is_second == "true"))
+                }
+                _ => None,
+            }
         });
         anyhow::Ok((marks.next().flatten(), marks.next().flatten()))
     };
 
     let is_second = place.offset() > 0 || read().await?.0.is_some();
-    let key = keys[usize::from(edge == SnapshotEdge::Last)];
+    let key = &keys[usize::from(edge == SnapshotEdge::Last)];
     let write =
         [Write::put(key, if is_second { "true" } else { "false" }, place.timestamp_ms().into())];
-    if persist(None, || store.write(&write)).await?[0] == Ok(Outcome::Written)
+    if notes.write(&write).await?[0] == Outcome::Written
         && let (Some((began, true)), Some((ended, _))) = read().await?
         && began <= ended
     {

@@ -2,109 +2,133 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Store, Version, Write};
+use anyhow::Result;
+use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Scan, Write};
 
 use super::floor::{Floor, State, Truncate};
+use crate::job::Job;
 use crate::outage::{Outage, persist};
 
-/// The record's offset is committed only after this returns, so a sweep that is cut short is
-/// resumed when the record comes again.
-pub(super) async fn truncate(
-    store: &Store,
-    keyspace: &Keyspace,
-    place: ChangeVersion,
-    sent_us: i64,
+pub(crate) struct Sweeper<'a> {
+    job: &'a Job,
+    keyspace: &'a Keyspace,
     tombstone_ttl: Duration,
-) -> Result<()> {
-    let [key, _] = Floor::keys(keyspace);
+}
+
+/// The next keys of a scan that are not ifnewer's own, however long Redis is away.
+pub(crate) async fn next_page(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
+    let mut outage = Outage::default();
     loop {
-        let floor = Floor::read_all(store, &[keyspace]).await?[0];
-        let next = match floor.truncate {
-            Some(known) if known.includes(&place) && known.state.swept => return Ok(()),
-            Some(known) if known.includes(&place) => {
-                let removed = sweep(store, keyspace, &floor, Some(tombstone_ttl)).await?;
-                tracing::info!("TRUNCATE removed {removed} rows of {}*", keyspace.prefix());
-                Truncate { state: State { swept: true, ..known.state }, ..known }
+        match scan.next_page().await {
+            Ok(page) => {
+                return Ok(page.map(|keys| {
+                    keys.into_iter().filter(|key| !Keyspace::is_bookkeeping(key)).collect()
+                }));
             }
-            _ => Truncate { place, state: State { sent_us, swept: false } },
-        };
-        let (value, read) =
-            (serde_json::to_string(&next.state)?, floor.truncate.map(|known| known.place.into()));
-        let write = [Write {
-            condition: Condition::Unchanged(read.as_ref()),
-            ..Write::put(&key, &value, next.place.into())
-        }];
-        persist(None, || store.write(&write)).await?[0]
-            .with_context(|| format!("the key {key}"))?;
+            Err(error) => outage.wait_out(error, None).await?,
+        }
     }
 }
 
-/// Removes the rows whose last record is older than `before_ms`, and keeps a replay from bringing
-/// them back. Without `tombstone_ttl` it only counts them.
-pub(crate) async fn prune(
-    store: &Store,
-    keyspace: &Keyspace,
-    before_ms: i64,
-    tombstone_ttl: Option<Duration>,
-) -> Result<u64> {
-    let floor = Floor { pruned_before_ms: Some(before_ms), truncate: None };
-    if tombstone_ttl.is_some() {
-        let [_, key] = Floor::keys(keyspace);
-        let write = [Write::put(&key, "null", Version::from(before_ms))];
-        persist(None, || store.write(&write)).await?[0]
-            .with_context(|| format!("the key {key}"))?;
+impl<'a> Sweeper<'a> {
+    pub(crate) fn new(job: &'a Job, keyspace: &'a Keyspace, tombstone_ttl: Duration) -> Self {
+        Self { job, keyspace, tombstone_ttl }
     }
-    sweep(store, keyspace, &floor, tombstone_ttl).await
-}
 
-/// A tombstone keeps its row's version, so that later records are judged as before.
-async fn sweep(
-    store: &Store,
-    keyspace: &Keyspace,
-    floor: &Floor,
-    tombstone_ttl: Option<Duration>,
-) -> Result<u64> {
-    let is_doomed = |entry: &Entry| {
-        entry.value.is_some() && entry.origin.is_some_and(|origin| floor.covers(&origin))
-    };
-    let (mut scan, mut outage, mut removed) = (store.scan(keyspace.prefix()), Outage::default(), 0);
-    loop {
-        let page = match scan.next_page().await {
-            Ok(Some(page)) => page,
-            Ok(None) => return Ok(removed),
-            Err(error) => {
-                outage.wait_out(error, None).await?;
-                continue;
-            }
-        };
-        outage.over();
-        let mut keys: Vec<&str> = page.iter().map(String::as_str).collect();
-        while !keys.is_empty() {
-            let entries = persist(None, || store.entries(&keys)).await?;
-            let doomed: Vec<_> = (keys.iter().copied().zip(&entries))
-                .filter_map(|(key, entry)| {
-                    Some((key, entry.as_ref().ok()?.as_ref().filter(|entry| is_doomed(entry))?))
-                })
-                .collect();
-            let writes: Vec<_> = (doomed.iter())
-                .map(|(key, entry)| Write {
+    /// The record's offset is committed only after this returns, so a sweep that is cut short is
+    /// resumed when the record comes again.
+    pub(crate) async fn truncate(&self, place: ChangeVersion, sent_us: i64) -> Result<()> {
+        let ([key, ..], notes) = (Floor::keys(self.keyspace), self.job.notes());
+        loop {
+            let floor = Floor::read_all(&notes, &[self.keyspace]).await?[0];
+            let next = match floor.truncate {
+                Some(known) if known.includes(&place) && known.state.swept => return Ok(()),
+                Some(known) if known.includes(&place) => {
+                    tracing::info!(
+                        "TRUNCATE removed {} rows of {}*",
+                        self.sweep(&floor).await?,
+                        self.keyspace.prefix()
+                    );
+                    Truncate { state: State { swept: true, ..known.state }, ..known }
+                }
+                _ => Truncate { place, state: State { sent_us, swept: false } },
+            };
+            let (value, read) = (
+                serde_json::to_string(&next.state)?,
+                floor.truncate.map(|known| known.place.into()),
+            );
+            notes
+                .write(&[Write {
+                    condition: Condition::Unchanged(read.as_ref()),
+                    ..Write::put(&key, &value, next.place.into())
+                }])
+                .await?;
+        }
+    }
+
+    /// Removes the rows whose last record is older than `before_ms`, and keeps a replay from
+    /// bringing them back. A dry run only counts them.
+    pub(crate) async fn prune(&self, before_ms: i64) -> Result<u64> {
+        if !self.job.is_dry_run {
+            self.job
+                .notes()
+                .write(&[Write::put(&Floor::keys(self.keyspace)[1], "null", before_ms.into())])
+                .await?;
+        }
+        self.sweep(&Floor { pruned_before_ms: Some(before_ms), ..Floor::default() }).await
+    }
+
+    /// A tombstone keeps its row's version, so that later records are judged as before.
+    pub(crate) async fn sweep(&self, floor: &Floor) -> Result<u64> {
+        let store = &self.job.store;
+        let (mut scan, mut removed) = (store.scan(self.keyspace.prefix()), 0);
+        while let Some(page) = next_page(&mut scan).await? {
+            let mut keys: Vec<&str> = page.iter().map(String::as_str).collect();
+            while !keys.is_empty() {
+                let entries = persist(None, || store.entries(&keys)).await?;
+                let live =
+                    keys.iter().zip(entries).filter_map(|(&key, entry)| Some((key, entry.ok()??)));
+                let doomed = self.doomed(live.collect(), floor).await?;
+                let writes = doomed.iter().map(|(key, entry)| Write {
                     origin: entry.origin.as_ref(),
                     condition: Condition::Unchanged(Some(&entry.version)),
-                    ..Write::delete(key, entry.version, tombstone_ttl.unwrap_or_default())
-                })
-                .collect();
-            let outcomes = match tombstone_ttl {
-                Some(_) => persist(None, || store.write(&writes)).await?,
-                None => vec![Ok(Outcome::Written); writes.len()],
-            };
-            removed +=
-                outcomes.iter().filter(|outcome| **outcome == Ok(Outcome::Written)).count() as u64;
-            let changed = doomed
-                .iter()
-                .zip(outcomes)
-                .filter(|(_, outcome)| matches!(outcome, Ok(Outcome::Stale(_))));
-            keys = changed.map(|((key, _), _)| *key).collect();
+                    ..Write::delete(key, entry.version, self.tombstone_ttl)
+                });
+                let writes: Vec<_> = writes.collect();
+                let outcomes = match self.job.is_dry_run {
+                    true => vec![Ok(Outcome::Written); writes.len()],
+                    false => persist(None, || store.write(&writes)).await?,
+                };
+                removed +=
+                    outcomes.iter().filter(|outcome| **outcome == Ok(Outcome::Written)).count()
+                        as u64;
+                let changed = doomed
+                    .iter()
+                    .zip(outcomes)
+                    .filter(|(_, outcome)| matches!(outcome, Ok(Outcome::Stale(_))));
+                keys = changed.map(|((key, _), _)| *key).collect();
+            }
         }
+        Ok(removed)
+    }
+
+    async fn doomed<'k>(
+        &self,
+        mut entries: Vec<(&'k str, Entry)>,
+        floor: &Floor,
+    ) -> Result<Vec<(&'k str, Entry)>> {
+        entries.retain(|(_, entry)| {
+            entry.value.is_some() && entry.origin.is_some_and(|origin| floor.covers(&origin))
+        });
+        // A template's prefix can also begin the keys of another projection.
+        if self.job.projection.template.is_some() {
+            let logs: Vec<_> = entries
+                .iter()
+                .filter_map(|(_, entry)| Some((self.keyspace, entry.origin?.log())))
+                .collect();
+            let mut topics = self.job.notes().topics_of(&logs).await?.into_iter();
+            entries.retain(|_| topics.next().flatten().is_some());
+        }
+        Ok(entries)
     }
 }

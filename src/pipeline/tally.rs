@@ -7,6 +7,8 @@ use std::sync::{Mutex, mpsc};
 use ifnewer_store::{ChangeVersion, Version};
 use serde::Serialize;
 
+use super::{Batch, Kind, Pass};
+
 /// What a run did. A record can make several changes, so the parts need not add up to `records`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -53,12 +55,16 @@ impl fmt::Display for Summary {
 pub(crate) enum Fate {
     Written,
     Deleted,
+    /// A tombstone got a new lease of life.
+    Renewed,
     Stale(Version),
 }
 
 /// What became of one change.
 #[derive(Debug, Clone)]
 pub(crate) struct Verdict {
+    pub topic: String,
+    /// For a TRUNCATE, the prefix and `*`.
     pub key: String,
     pub value: String,
     pub origin: ChangeVersion,
@@ -69,12 +75,60 @@ pub(crate) struct Verdict {
 pub(crate) struct Tally {
     summary: Mutex<Summary>,
     /// Gets the verdict on every change.
-    pub witness: Option<mpsc::Sender<Verdict>>,
+    witness: Option<mpsc::Sender<Verdict>>,
 }
 
 impl Tally {
     pub(crate) fn witnessed_by(witness: mpsc::Sender<Verdict>) -> Self {
         Self { summary: Mutex::default(), witness: Some(witness) }
+    }
+
+    pub(super) fn is_witnessed(&self) -> bool {
+        self.witness.is_some()
+    }
+
+    pub(super) fn add_batch(&self, batch: &Batch<'_>) {
+        let (mut summary, mut ties) = (batch.summary, Vec::new());
+        for step in &batch.steps {
+            match step.fate {
+                Some(Fate::Written) => summary.written += 1,
+                Some(Fate::Deleted) if !step.partition.pass.is_ahead(step.record.offset) => {
+                    summary.deleted += 1
+                }
+                Some(Fate::Renewed) if step.partition.pass == Pass::Whole => summary.stale += 1,
+                Some(Fate::Stale(stored)) if step.partition.pass == Pass::Whole => {
+                    summary.stale += 1;
+                    ties.extend(matches!(stored, Version::Change(stored) if step.item.origin.ties_with(&stored)).then_some(step));
+                }
+                _ => {}
+            }
+            if let Some(witness) = &self.witness {
+                let (key, fate) = match (step.item.kind, step.fate) {
+                    (Kind::Truncate { .. }, _) => {
+                        (format!("{}*", step.keyspace().prefix()), Fate::Deleted)
+                    }
+                    (_, Some(fate)) if step.partition.pass == Pass::Whole => {
+                        (step.key.to_owned(), fate)
+                    }
+                    _ => continue,
+                };
+                let (topic, value) = (
+                    step.partition.topic.name.clone(),
+                    step.merged.as_deref().unwrap_or(step.value).to_owned(),
+                );
+                let _ = witness.send(Verdict { topic, key, value, origin: step.item.origin, fate });
+            }
+        }
+        if let Some(first) = ties.first() {
+            tracing::warn!(
+                "{} changes tie with a stored one from another partition or topic, and were \
+                 refused; the first is at {} offset {}. Unless they are copies, snapshot their rows again",
+                ties.len(),
+                first.partition,
+                first.record.offset
+            );
+        }
+        self.add(summary);
     }
 
     pub(crate) fn add(&self, more: Summary) {

@@ -1,161 +1,91 @@
-//! Applies batches to the store, one after the other, and confirms their offsets.
+//! Applies one batch to the store.
 
-use std::sync::{Arc, Mutex};
+use std::borrow::Cow;
+use std::sync::Mutex;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use futures_util::StreamExt as _;
-use futures_util::stream::FuturesOrdered;
 use ifnewer_connectors::Connector;
-use ifnewer_store::{Condition, Keyspace, Outcome, Store, Version};
-use tokio::runtime::Handle;
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-use tracing::Instrument as _;
+use ifnewer_store::{Condition, Entry, Keyspace, Outcome};
 
-use super::batch::{Batch, Reached, Unresolved};
-use super::chunk::Kind;
-use super::feed::{Parcel, WINDOW_BYTES};
-use super::floor::Floor;
-use super::{Decoder, Fate, Feed, Incoming, Tally, Verdict, snapshot, sweep};
+use super::batch::{Batch, Chain};
+use super::{Fate, Floor, Input, KeyState, Kind, Notes, Refusal, Sweeper, bad, snapshot};
+use crate::job::Job;
+use crate::lifetime::now_ms;
 use crate::lock;
 use crate::outage::{Outage, persist};
-use crate::projection::Projection;
 
-const IN_FLIGHT: usize = 3;
-
-/// A batch that Redis has confirmed. It keeps its share of the window until its offsets have moved.
-struct Receipt {
-    reached: Vec<Reached>,
-    _parcels: Vec<Parcel>,
-}
-
-impl Receipt {
-    fn confirm(self) {
-        for Reached { partition, next_offset, fault } in self.reached {
-            partition.confirm(next_offset);
-            if let Some(cause) = fault {
-                partition.stop(format_args!(
-                    "the record at offset {next_offset} is bad: {cause}. Nothing from there on is \
-                     committed. Mend the cause and restart"
-                ));
-            }
-        }
-    }
-}
-
-fn take_waiting(first: Parcel, parcels: &mut mpsc::UnboundedReceiver<Parcel>) -> Vec<Parcel> {
-    let mut weight = first.0.weight();
-    let mut taken = vec![first];
-    while weight < WINDOW_BYTES / (IN_FLIGHT + 2)
-        && let Ok(parcel) = parcels.try_recv()
-    {
-        weight += parcel.0.weight();
-        taken.push(parcel);
-    }
-    taken
-}
-
-pub(crate) struct Writer {
-    projection: Arc<Projection>,
-    store: Store,
-    tally: Arc<Tally>,
+pub(super) struct Writer<'j> {
+    job: &'j Job,
+    notes: Notes,
     /// For folds.
     connector: Mutex<Box<dyn Connector>>,
     floors: Mutex<HashMap<Keyspace, Floor>>,
 }
 
-impl Writer {
-    pub(crate) fn new(
-        projection: Arc<Projection>,
-        store: Store,
-        tally: Arc<Tally>,
-    ) -> Result<Self> {
-        let connector = Mutex::new((projection.connector)()?);
-        Ok(Self { projection, store, tally, connector, floors: Mutex::default() })
+/// What a key should hold after its steps.
+struct Target<'a> {
+    chain: &'a Chain,
+    step: usize,
+    value: Option<Cow<'a, str>>,
+    condition: Condition<'a>,
+}
+
+impl<'j> Writer<'j> {
+    pub(super) fn new(job: &'j Job) -> Result<Self> {
+        let connector = Mutex::new((job.projection.connector)()?);
+        Ok(Self { job, notes: job.notes(), connector, floors: Mutex::default() })
     }
 
-    /// Starts the writer. It ends when the feed is dropped and all is written, or when Redis
-    /// refuses it.
-    pub(crate) fn spawn<M: Incoming>(
-        self,
-        decoder: Decoder,
-        runtime: &Handle,
-    ) -> (Feed<M>, JoinHandle<Result<()>>) {
-        let (sender, parcels) = mpsc::unbounded_channel();
-        (
-            Feed::new(decoder, sender, runtime.clone()),
-            runtime.spawn(self.run(parcels).in_current_span()),
-        )
-    }
-
-    /// Batches that need no stored value overlap, so that Redis never waits for the next one. The
-    /// guard makes their order harmless, and they are confirmed in order.
-    async fn run(self, mut parcels: mpsc::UnboundedReceiver<Parcel>) -> Result<()> {
-        let mut flying = FuturesOrdered::new();
-        let mut depth = IN_FLIGHT;
-        loop {
-            tokio::select! {
-                biased;
-                Some(receipt) = flying.next() => Receipt::confirm(receipt?),
-                Some(first) = parcels.recv(), if flying.len() < depth => {
-                    let taken = take_waiting(first, &mut parcels);
-                    depth = if taken.iter().all(|(chunk, _)| chunk.stands_alone()) { IN_FLIGHT } else { 1 };
-                    while flying.len() >= depth && let Some(receipt) = flying.next().await {
-                        Receipt::confirm(receipt?);
-                    }
-                    flying.push_back(self.handle(taken));
-                }
-                else => return Ok(()),
-            }
-        }
-    }
-
-    async fn handle(&self, parcels: Vec<Parcel>) -> Result<Receipt> {
-        let mut batch = Batch::admit(parcels.iter().map(|(chunk, _)| chunk));
-        self.apply(&mut batch).await?;
-        self.report(&batch);
-        let reached = batch.reached();
-        Ok(Receipt { reached, _parcels: parcels })
-    }
-
-    async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
-        let mut keyspaces: Vec<&Keyspace> = Vec::new();
-        let mut has_truncated = false;
-        for step in &batch.steps {
-            if !keyspaces.iter().rev().any(|known| std::ptr::eq(*known, step.keyspace())) {
-                keyspaces.push(step.keyspace());
-            }
-            if let Kind::Truncate { sent_us } = step.kind {
-                let ttl = step.partition.topic.tombstone_ttl();
-                sweep::truncate(&self.store, step.keyspace(), step.item.origin, sent_us, ttl)
-                    .await?;
-                has_truncated = true;
-            }
-        }
+    pub(super) async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
+        bad::dispose(self.job, batch).await?;
+        let keyspaces = batch.keyspaces();
+        let has_truncated = !self.job.is_dry_run && self.prepare(batch).await?;
         let mut floors = match self.known_floors(&keyspaces).filter(|_| !has_truncated) {
             Some(floors) => floors,
             None => self.read_floors(&keyspaces).await?,
         };
-        // Another consumer may raise a floor, and sweep, just before these rows arrive.
+        // Another consumer may raise a floor and sweep, or a replay begin, just before this arrives.
         loop {
             batch.sink_below(&keyspaces, &floors);
             self.write(batch).await?;
             let now = self.read_floors(&keyspaces).await?;
-            if now == floors {
+            let is_news = |(now, then): (&Floor, &Floor)| {
+                now.is_above(then) || now.held_until_ms > then.held_until_ms
+            };
+            if !now.iter().zip(&floors).any(is_news) {
                 break;
             }
             floors = now;
             batch.steps.iter_mut().for_each(|step| step.fate = None);
         }
-        for step in &batch.steps {
-            if let (Kind::Snapshot(edge), 0) = (step.kind, step.item.keyspace) {
-                let target = self.projection.target_of(&step.partition.topic.name);
-                snapshot::note(&self.store, step.keyspace(), edge, &step.item.origin, &target)
+        for step in
+            batch.steps.iter().filter(|step| step.item.keyspace == 0 && !self.job.is_dry_run)
+        {
+            if let Kind::Snapshot(edge) = step.item.kind {
+                let target = self.job.projection.target_of(&step.partition.topic.name);
+                snapshot::note(&self.notes, step.keyspace(), edge, &step.item.origin, &target)
                     .await?;
             }
         }
+        self.job.tally.add_batch(batch);
         Ok(())
+    }
+
+    /// Does what comes before the rows, and says whether that included a TRUNCATE.
+    async fn prepare(&self, batch: &Batch<'_>) -> Result<bool> {
+        let new: Vec<_> = batch.partitions().filter(|partition| partition.needs_noting()).collect();
+        self.notes.add_logs(new.into_iter()).await?;
+        let mut has_truncated = false;
+        for step in &batch.steps {
+            if let Kind::Truncate { sent_us } = step.item.kind {
+                let sweeper =
+                    Sweeper::new(self.job, step.keyspace(), step.partition.tombstone_ttl());
+                sweeper.truncate(step.item.origin, sent_us).await?;
+                has_truncated = true;
+            }
+        }
+        Ok(has_truncated)
     }
 
     fn known_floors(&self, keyspaces: &[&Keyspace]) -> Option<Vec<Floor>> {
@@ -164,110 +94,154 @@ impl Writer {
     }
 
     async fn read_floors(&self, keyspaces: &[&Keyspace]) -> Result<Vec<Floor>> {
-        let floors = Floor::read_all(&self.store, keyspaces).await?;
+        let floors = Floor::read_all(&self.notes, keyspaces).await?;
         lock(&self.floors).extend(keyspaces.iter().copied().cloned().zip(floors.iter().copied()));
         Ok(floors)
     }
 
     /// Goes on until every step has a fate. A key that was read and has changed since goes again.
     async fn write(&self, batch: &mut Batch<'_>) -> Result<()> {
-        let mut outage = Outage::default();
+        let (store, mut outage) = (&self.job.store, Outage::default());
         loop {
-            let chains = batch.chains();
-            let wanted = chains.iter().filter(|chain| chain.needs_stored);
-            let wanted: Vec<_> = wanted.map(|chain| batch.steps[chain.first].key).collect();
-            let entries = persist(None, || self.store.entries(&wanted)).await?;
+            let chains = batch.chains(self.job.is_dry_run);
+            let wanted: Vec<_> = chains
+                .iter()
+                .filter(|chain| chain.needs_stored)
+                .map(|chain| batch.steps[chain.first].key)
+                .collect();
+            let merges = chains.iter().filter_map(|chain| Some(&batch.steps[chain.merge?]));
+            let merges: Vec<_> =
+                merges.map(|step| (step.keyspace(), step.record.key_hash.unwrap_or(0))).collect();
+            let (entries, missed) = tokio::join!(
+                persist(None, || store.entries(&wanted)),
+                self.notes.missed(merges.into_iter())
+            );
+            let (entries, mut missed) = (entries?, missed?.into_iter());
 
-            let (mut entries, mut targets, mut unresolved) =
-                (entries.iter(), Vec::new(), Vec::new());
+            let (mut entries, mut targets, now_ms) =
+                (entries.iter(), Vec::with_capacity(chains.len()), now_ms());
             for chain in &chains {
-                let stored =
-                    chain.needs_stored.then(|| entries.next()).flatten().unwrap_or(&Ok(None));
-                let stored = stored
-                    .as_ref()
-                    .map_err(|&conflict| batch.steps[chain.first].conflict(conflict).into());
-                match stored.and_then(|stored| {
-                    Ok((stored, batch.resolve(chain, stored.as_ref(), &self.connector)?))
-                }) {
-                    Ok((stored, target)) => {
-                        targets.extend(target.map(|target| (chain, stored, target)))
+                let missed = chain.merge.and_then(|_| missed.next()).flatten();
+                match chain.needs_stored.then(|| entries.next()).flatten().unwrap_or(&Ok(None)) {
+                    Ok(stored) => {
+                        targets.extend(self.resolve(batch, chain, stored.as_ref(), missed, now_ms))
                     }
-                    Err(why) => unresolved.push(why),
+                    Err(conflict) => batch
+                        .faults
+                        .push(batch.steps[chain.first].fault(Refusal::Conflict(*conflict))),
                 }
             }
-            if !unresolved.is_empty() {
+            let is_done = if batch.faults.is_empty() {
+                self.send(batch, &targets, now_ms).await?
+            } else {
                 chains.iter().for_each(|chain| batch.settle(chain, None));
-                for why in unresolved {
-                    match why {
-                        Unresolved::Bad(fault) => batch.cut(fault),
-                        Unresolved::Unavailable(what) => {
-                            tokio::time::sleep(outage.failed(&what)).await
-                        }
-                    }
-                }
-                continue;
+                false
+            };
+            if let Some(away) =
+                batch.faults.iter().find(|fault| matches!(fault.refusal, Refusal::Unavailable(_)))
+            {
+                tokio::time::sleep(outage.failed(&away.refusal)).await;
+                batch.faults.clear();
             }
-
-            let writes = targets.iter().map(|(chain, stored, target)| {
-                let read = Condition::Unchanged(stored.as_ref().map(|entry| &entry.version));
-                batch.steps[target.step].write(
-                    target.value.as_deref(),
-                    if chain.needs_stored { read } else { Condition::Newer },
-                )
-            });
-            let writes: Vec<_> = writes.collect();
-            let outcomes = persist(None, || self.store.write(&writes)).await?;
-
-            let (mut faults, mut is_done) = (Vec::new(), true);
-            for ((chain, ..), outcome) in targets.iter().zip(outcomes) {
-                match outcome {
-                    Ok(Outcome::Written) => {}
-                    Ok(Outcome::Stale(current)) if !chain.needs_stored => {
-                        batch.settle(chain, Some(Fate::Stale(current)))
-                    }
-                    Ok(_) => {
-                        batch.settle(chain, None);
-                        is_done = false;
-                    }
-                    Err(conflict) => faults.push(batch.steps[chain.first].conflict(conflict)),
-                }
-            }
-            faults.into_iter().for_each(|fault| batch.cut(fault));
+            bad::dispose(self.job, batch).await?;
             if is_done {
                 return Ok(());
             }
         }
     }
 
-    fn report(&self, batch: &Batch<'_>) {
-        let mut summary = batch.summary;
-        summary.bad = batch.faults.len() as u64;
-        let mut ties = Vec::new();
-        for step in &batch.steps {
-            let Some(fate) = step.fate else { continue };
-            match fate {
-                Fate::Written => summary.written += 1,
-                Fate::Deleted => summary.deleted += 1,
-                Fate::Stale(_) => summary.stale += 1,
-            }
-            if matches!(fate, Fate::Stale(Version::Change(stored)) if step.item.origin.ties_with(&stored))
-            {
-                ties.push(step);
-            }
-            if let Some(witness) = &self.tally.witness {
-                let (key, value) = (step.key.to_owned(), step.value.to_owned());
-                let _ = witness.send(Verdict { key, value, origin: step.item.origin, fate });
+    /// Runs a key's steps over `stored`, which is `None` also where the chain does not need it, and
+    /// gives each its fate or its fault. There is no target if none applies.
+    fn resolve<'a: 's, 's>(
+        &self,
+        batch: &mut Batch<'a>,
+        chain: &'s Chain,
+        stored: Option<&'s Entry>,
+        missed: Option<ifnewer_store::ChangeVersion>,
+        now_ms: i64,
+    ) -> Option<Target<'s>> {
+        let mut state = KeyState { missed, ..KeyState::stored(stored) };
+        let (mut winner, mut at) = (None, Some(chain.first));
+        while let Some(index) = at {
+            let step = &mut batch.steps[index];
+            at = step.next;
+            let input = Input {
+                item: step.item,
+                value: step.value.into(),
+                partition: step.partition,
+                is_below_floor: step.is_below_floor,
+                renews: step.renews(),
+            };
+            match state.apply(input, &self.connector) {
+                Ok(stale @ Fate::Stale(_)) => step.fate = Some(stale),
+                Ok(fate) => {
+                    step.fate = Some(if fate == Fate::Written && step.item.has_expired(now_ms) {
+                        Fate::Deleted
+                    } else {
+                        fate
+                    });
+                    step.merged = state
+                        .value
+                        .as_deref()
+                        .filter(|_| self.job.tally.is_witnessed())
+                        .map(Box::from);
+                    winner = Some(index);
+                }
+                Err(refusal) => {
+                    if !matches!(refusal, Refusal::Missed(_)) {
+                        state.missed = Some(step.fault(refusal.clone()).place());
+                    }
+                    batch.faults.push(step.fault(refusal));
+                }
             }
         }
-        if let Some(first) = ties.first() {
-            tracing::warn!(
-                "{} changes tie with a stored one from another partition or topic, and were \
-                 refused; the first is at {} offset {}. Unless they are copies, snapshot their rows again",
-                ties.len(),
-                first.partition,
-                first.item.origin.offset()
-            );
+        let condition = if chain.needs_stored {
+            Condition::Unchanged(stored.map(|entry| &entry.version))
+        } else {
+            Condition::Newer
+        };
+        winner.map(|step| Target { chain, step, value: state.value, condition })
+    }
+
+    /// Says whether every target was settled.
+    async fn send(
+        &self,
+        batch: &mut Batch<'_>,
+        targets: &[Target<'_>],
+        now_ms: i64,
+    ) -> Result<bool> {
+        if self.job.is_dry_run {
+            return Ok(true);
         }
-        self.tally.add(summary);
+        let writes = targets.iter().map(|target| {
+            let step = &batch.steps[target.step];
+            step.item.write(
+                step.key,
+                target.value.as_deref(),
+                target.condition,
+                step.tombstone_ttl(now_ms),
+                now_ms,
+            )
+        });
+        let writes: Vec<_> = writes.collect();
+        let outcomes = self.job.in_time(persist(None, || self.job.store.write(&writes))).await??;
+
+        let mut is_done = true;
+        for (Target { chain, .. }, outcome) in targets.iter().zip(outcomes) {
+            match outcome {
+                Ok(Outcome::Written) => {}
+                Ok(Outcome::Stale(current)) if !chain.needs_stored => {
+                    batch.settle(chain, Some(Fate::Stale(current)))
+                }
+                outcome => {
+                    batch.faults.extend(outcome.err().map(|conflict| {
+                        batch.steps[chain.first].fault(Refusal::Conflict(conflict))
+                    }));
+                    batch.settle(chain, None);
+                    is_done = false;
+                }
+            }
+        }
+        Ok(is_done)
     }
 }

@@ -2,13 +2,19 @@
 //!
 //! Kafka comes from `scripts/services up`. Each test starts a Redis of its own, to do with as it likes.
 
+mod audits;
+mod bad_records;
 mod captures;
 mod configuration;
+mod examples;
 mod files;
 mod groups;
+mod logs;
 mod merges;
 mod outages;
+mod replays;
 mod rig;
+mod shaping;
 #[path = "../support/mod.rs"]
 mod support;
 mod tables;

@@ -12,7 +12,7 @@ pub use capture::Capture;
 pub use history::History;
 pub use product::{Product, Rows};
 pub use proxy::Proxy;
-pub use records::{Line, Table};
+pub use records::{Line, Table, now_ms};
 pub use server::Redis;
 pub use topic::Topic;
 

@@ -6,7 +6,7 @@ use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::message::{Header, OwnedHeaders};
+use rdkafka::message::{Header, Headers, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
@@ -93,6 +93,35 @@ impl Topic {
             producer.poll(Duration::ZERO);
         }
         producer.flush(TIMEOUT).unwrap();
+    }
+
+    /// What partition 0 holds now.
+    pub fn read(&self) -> Vec<Line> {
+        let consumer: BaseConsumer = Self::client(&[
+            ("group.id", "unused"),
+            ("enable.auto.commit", "false"),
+            ("enable.partition.eof", "true"),
+            ("fetch.wait.max.ms", "10"),
+        ]);
+        let mut start = TopicPartitionList::new();
+        start.add_partition_offset(&self.name, 0, Offset::Beginning).unwrap();
+        consumer.assign(&start).unwrap();
+        let text =
+            |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        let lines = consumer.iter().map_while(Result::ok).map(|message| {
+            let headers = message.headers().into_iter().flat_map(|headers| headers.iter());
+            let headers = headers
+                .flat_map(|header| [header.key.to_owned(), text(header.value).unwrap_or_default()])
+                .collect();
+            Line {
+                offset: message.offset() as u64,
+                key: text(message.key()),
+                payload: text(message.payload()),
+                headers,
+                ..Line::default()
+            }
+        });
+        lines.collect()
     }
 
     /// Each partition's first offset and its end.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ifnewer_connectors::{Connector, Debezium, Registry};
+use ifnewer_connectors::{Connector, Debezium, Events, Registry};
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::config::{Section, advice};
@@ -21,10 +22,19 @@ impl Default for Connectors {
     fn default() -> Self {
         Self(BTreeMap::new())
             .with("debezium", |settings, registry| Ok(Debezium::new(settings, registry)))
+            .with("events", Events::new)
     }
 }
 
 impl Connectors {
+    /// Adds a connector that has no settings, such as a function. Each thread gets a clone.
+    pub fn with_fn(self, name: &str, connector: impl Connector + Clone + Sync + 'static) -> Self {
+        #[derive(Clone, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        struct NoSettings {}
+        self.with(name, move |NoSettings {}, _| Ok(connector.clone()))
+    }
+
     /// Adds a connector that has settings of its own.
     ///
     /// `Settings` is read from what is left of the projection's table, and should deny unknown

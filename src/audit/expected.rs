@@ -1,0 +1,147 @@
+//! What each key should hold, by the same rules that the writer follows.
+
+use std::sync::Mutex;
+
+use anyhow::{Context as _, Result, bail};
+use foldhash::HashMap;
+use ifnewer_connectors::Connector;
+use ifnewer_store::Keyspace;
+
+use super::spill::{Share, Spill, Spilled, hash};
+use crate::job::Job;
+use crate::pipeline::{Fate, Floor, Input, Item, KeyState, Partition, Refusal, Sweeper};
+
+/// A share that needs more memory than this is taken in parts.
+const MAX_BYTES: usize = 32 << 20;
+
+pub(super) struct Expected<'s> {
+    /// The change that decided it.
+    pub item: Item,
+    pub value: Option<String>,
+    pub partition: &'s Partition,
+    /// A later change could not be applied, so the value is not known.
+    pub is_unknown: bool,
+}
+
+pub(super) type Keys<'s> = HashMap<Box<str>, Expected<'s>>;
+
+pub(super) struct Expectation<'s> {
+    job: &'s Job,
+    spill: &'s Spill,
+    connector: Mutex<Box<dyn Connector>>,
+    /// Redis's, raised by the topic's TRUNCATEs.
+    floors: HashMap<&'s Keyspace, Floor>,
+}
+
+impl<'s> Expectation<'s> {
+    pub(super) fn new(job: &'s Job, spill: &'s Spill) -> Result<Self> {
+        let keyspaces: Vec<_> =
+            spill.partitions.values().flat_map(|partition| &partition.topic.keyspaces).collect();
+        let floors = job.runtime.block_on(Floor::read_all(&job.notes(), &keyspaces))?;
+        let mut floors: HashMap<_, _> = keyspaces.into_iter().zip(floors).collect();
+        for (partition, keyspace, place, sent_us) in &spill.truncates {
+            floors
+                .entry(&partition.topic.keyspaces[*keyspace])
+                .or_default()
+                .raise(*place, *sent_us);
+        }
+        Ok(Self { job, spill, connector: Mutex::new((job.projection.connector)()?), floors })
+    }
+
+    pub(super) fn for_each_part(
+        &self,
+        share: &Share,
+        each: &mut dyn FnMut(&Keys<'s>) -> Result<()>,
+    ) -> Result<()> {
+        // A part is the keys whose hashes begin with these bits.
+        let mut parts = vec![(0_u32, 0_u64)];
+        while let Some((bits, prefix)) = parts.pop() {
+            let (mut keys, mut bytes) = (Keys::default(), 0_usize);
+            let fits = share.read(|change| {
+                if hash(change.key).checked_shr(64 - bits).unwrap_or(0) == prefix {
+                    bytes = bytes.saturating_add_signed(self.apply(&change, &mut keys)?);
+                }
+                Ok(bytes <= MAX_BYTES || keys.len() == 1)
+            })?;
+            if fits {
+                each(&keys)?;
+            } else {
+                parts.extend((0..4).map(|quarter| (bits + 2, prefix << 2 | quarter)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Says by how many bytes the keys have grown.
+    fn apply(&self, change: &Spilled<'_>, keys: &mut Keys<'s>) -> Result<isize> {
+        let item = change.item().context("a temporary file is damaged")?;
+        let partition = &*self.spill.partitions[&item.origin.log()];
+        let known = keys.get_mut(change.key);
+        let size = |value: Option<&str>| {
+            (2 * size_of::<Expected<'_>>() + change.key.len() + value.map_or(0, str::len))
+                .cast_signed()
+        };
+        let before = known.as_ref().map_or(0, |known| size(known.value.as_deref()));
+
+        let bad =
+            change.key_hash.and_then(|hash| self.spill.missed.get(&hash)).into_iter().flatten();
+        let mut state = KeyState {
+            version: known.as_ref().map(|known| known.item.version),
+            origin: known.as_ref().map(|known| known.item.origin),
+            value: known.as_ref().and_then(|known| known.value.as_deref()).map(Into::into),
+            missed: bad.copied().rfind(|bad| item.origin.is_newer_than(bad)),
+        };
+        let is_below_floor =
+            self.floors[&partition.topic.keyspaces[item.keyspace]].covers(&item.origin);
+        let is_merge_onto_unknown = known.as_ref().is_some_and(|known| known.is_unknown)
+            && item.is_merge()
+            && !is_below_floor;
+        let is_unknown = match state.apply(
+            Input {
+                item: &item,
+                value: change.value.into(),
+                partition,
+                is_below_floor,
+                renews: false,
+            },
+            &self.connector,
+        ) {
+            Ok(Fate::Stale(_)) => return Ok(0),
+            Ok(_) => is_merge_onto_unknown,
+            Err(Refusal::Unavailable(what)) => bail!(what),
+            Err(_) => true,
+        };
+        let value = state.value.map(Into::into);
+        let expected = Expected { item, value, partition, is_unknown };
+        let after = size(expected.value.as_deref());
+        match known {
+            Some(known) => *known = expected,
+            None => _ = keys.insert(change.key.into(), expected),
+        }
+        Ok(after - before)
+    }
+
+    /// Makes sure that Redis knows the topic's TRUNCATEs, and sweeps again if one came meanwhile.
+    pub(super) async fn enforce_floors(&self) -> Result<()> {
+        let sweeper = |partition: &'s Partition, keyspace| {
+            Sweeper::new(self.job, keyspace, partition.tombstone_ttl())
+        };
+        for (partition, keyspace, place, sent_us) in self.spill.truncates.iter().rev() {
+            sweeper(partition, &partition.topic.keyspaces[*keyspace])
+                .truncate(*place, *sent_us)
+                .await?;
+        }
+        for (&keyspace, known) in &self.floors {
+            let floor = Floor::read_all(&self.job.notes(), &[keyspace]).await?[0];
+            let partition = self
+                .spill
+                .partitions
+                .values()
+                .find(|partition| partition.topic.keyspaces.contains(keyspace));
+            if let Some(partition) = partition.filter(|_| floor.is_above(known)) {
+                sweeper(partition, keyspace).sweep(&floor).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,138 @@
+//! `ifnewer verify` and `ifnewer adopt`.
+
+use std::fmt::Write as _;
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+
+use super::About;
+use super::confirm::confirm;
+use super::progress::Progress;
+use super::signals::shut_down_on_signal;
+use crate::App;
+use crate::audit::{Audit, Findings, adopt};
+use crate::job::Job;
+
+/// How many keys the JSON report lists. The plain one lists all.
+const LISTED: usize = 10_000;
+
+#[derive(clap::Args)]
+pub(super) struct Arguments {
+    #[command(flatten)]
+    about: About,
+    /// Mend the differences
+    #[arg(long)]
+    repair: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct AdoptArguments {
+    #[command(flatten)]
+    about: About,
+    /// Do not ask before overwriting
+    #[arg(long)]
+    yes: bool,
+}
+
+/// All is well if there is no difference, or none is left.
+pub(super) fn execute(app: &App, Arguments { about, repair }: &Arguments) -> Result<bool> {
+    shut_down_on_signal(app)?;
+    let (target, progress, mut listed) = (about.target(app)?, Progress::new(), Vec::new());
+    let job = Job { is_dry_run: !repair, ..target.job };
+    let mut report = |difference, key: &str| {
+        let line = json!({ "difference": difference, "key": key });
+        if !about.json {
+            progress.aside(|| {
+                about.print(
+                    &line,
+                    format_args!(
+                        "{:9}  {}",
+                        line["difference"].as_str().unwrap_or_default(),
+                        key.escape_debug()
+                    ),
+                )
+            })?;
+        } else if listed.len() < LISTED {
+            listed.push(line);
+        }
+        Ok(())
+    };
+    let show = |phase: &str, done, total| progress.update(phase, done, total);
+    let findings = Audit { kafka: app.kafka()?, job: &job, progress: &show, report: &mut report }
+        .verify(target.entity.as_deref())?;
+    drop(progress);
+
+    let mut data = json!(findings);
+    data["differences"] = listed.into();
+    about.print(&data, describe(&findings, *repair)?)?;
+    Ok(findings.differences() == findings.repaired)
+}
+
+fn describe(findings: &Findings, is_repair: bool) -> Result<String> {
+    let Findings {
+        keys,
+        missing,
+        outdated,
+        altered,
+        undeleted,
+        repaired,
+        unknown,
+        bad_records,
+        behind,
+    } = findings;
+    let mut text = format!(
+        "{keys} keys: {missing} missing, {outdated} outdated, {altered} altered, {undeleted} undeleted"
+    );
+    if is_repair {
+        write!(text, "; {repaired} repaired")?;
+    }
+    for (count, what) in [
+        (
+            unknown,
+            "keys were not checked, as the topic lacks records that their values were built on",
+        ),
+        (bad_records, "records are bad, and were left out"),
+        (behind, "records have not been consumed, and no consumer is making progress"),
+    ] {
+        if *count > 0 {
+            write!(text, "\n{count} {what}")?;
+        }
+    }
+    Ok(text)
+}
+
+pub(super) fn execute_adopt(
+    app: &App,
+    AdoptArguments { about, yes }: &AdoptArguments,
+) -> Result<bool> {
+    let target = about.target(app)?;
+    ensure!(
+        about.name == target.job.projection.name,
+        "adopt takes a whole projection, as it moves its group"
+    );
+    if !yes {
+        confirm(&format!(
+            "overwrite the keys of {}, whatever wrote them; the other sink must be stopped",
+            about.name
+        ))?;
+    }
+    shut_down_on_signal(app)?;
+    let progress = Progress::new();
+    let show = |phase: &str, done, total| progress.update(phase, done, total);
+    let (findings, others) = adopt(&mut Audit {
+        kafka: app.kafka()?,
+        job: &target.job,
+        progress: &show,
+        report: &mut |_, _| Ok(()),
+    })?;
+    drop(progress);
+
+    let Findings { keys, repaired, bad_records, .. } = findings;
+    let data =
+        json!({ "keys": keys, "written": repaired, "kept": others, "bad_records": bad_records });
+    let text = format!(
+        "{repaired} of the topic's {keys} keys were written, {others} others keep their values, and \
+         {bad_records} records are bad; ifnewer run goes on from here"
+    );
+    about.print(&data, text).map(|()| findings.differences() == repaired)
+}

@@ -1,0 +1,69 @@
+//! How long rows and tombstones live.
+
+use std::time::{Duration, SystemTime};
+
+use humantime::format_duration;
+use ifnewer_store::ChangeVersion;
+
+use crate::config::{Kind, ProjectionSettings, TombstoneTtl};
+
+pub(crate) const DAY: Duration = Duration::from_secs(86_400);
+
+pub(crate) fn now_ms() -> i64 {
+    millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub(crate) fn millis(span: Duration) -> i64 {
+    span.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+/// Far longer than it takes to go through `records`, at `rate` a second if that is set.
+pub(crate) fn lease(records: u64, rate: Option<u64>) -> Duration {
+    let rate = rate.map_or(1000, |rate| (rate / 2).min(1000));
+    Duration::from_secs(15 + records.saturating_mul(2) / (2 * rate).max(1))
+}
+
+impl ProjectionSettings {
+    /// A tombstone outlives every record that it may have to refuse. `kept` is the longest that the
+    /// topic keeps one, if there is a limit and it is known.
+    pub(crate) fn tombstone_ttl(&self, kept: Option<Duration>) -> Duration {
+        match (self.tombstone_ttl, self.kind) {
+            (TombstoneTtl::Fixed(ttl), _) => ttl,
+            (TombstoneTtl::Auto, Kind::Store) => {
+                self.window(kept).map_or(7 * DAY, |window| window.saturating_add(DAY))
+            }
+        }
+    }
+
+    /// Refuses a `tombstone_ttl` that is shorter than the replay window.
+    pub(crate) fn check_tombstone_ttl(&self, kept: Option<Duration>) -> Result<(), String> {
+        let ttl = self.tombstone_ttl(kept);
+        match self.window(kept).filter(|&window| ttl < window) {
+            None => Ok(()),
+            Some(window) => Err(format!(
+                "{} is shorter than the replay window of {}, so a deleted row could return; write \
+                 \"auto\", or set replay_window if no record comes again so late",
+                format_duration(ttl),
+                format_duration(window)
+            )),
+        }
+    }
+
+    fn window(&self, kept: Option<Duration>) -> Option<Duration> {
+        self.replay_window.map(|window| window.0).or(kept)
+    }
+
+    /// When `ttl` ends for `key`. It counts from the record's own time, and the jitter follows from
+    /// the key, so that a replay comes to the same time and an older record to an earlier one.
+    pub(crate) fn expiry_ms(&self, key: &str, origin: &ChangeVersion) -> Option<i64> {
+        let ttl = millis(self.ttl?.0);
+        let time = [origin.source_time_us() / 1000, origin.timestamp_ms()]
+            .into_iter()
+            .find(|&time| time > 0);
+        let jitter = self.ttl_jitter.map_or(0, |jitter| millis(jitter.0));
+        let share = xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % (2 * jitter.unsigned_abs() + 1);
+        Some(
+            time.unwrap_or_else(now_ms).saturating_add(ttl - jitter).saturating_add_unsigned(share),
+        )
+    }
+}

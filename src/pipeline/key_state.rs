@@ -1,0 +1,136 @@
+//! What one change does to one key. It does no I/O.
+
+use std::borrow::Cow;
+use std::sync::Mutex;
+
+use ifnewer_connectors::{Connector, DecodeError, Merge};
+use ifnewer_store::{ChangeVersion, Conflict, Entry, Version};
+
+use super::{Fate, Item, Kind, Partition};
+use crate::lock;
+
+/// What a key holds. The default is a key that is absent, or whose content does not matter.
+#[derive(Default)]
+pub(crate) struct KeyState<'a> {
+    pub version: Option<Version>,
+    pub origin: Option<ChangeVersion>,
+    pub value: Option<Cow<'a, str>>,
+    /// The last bad record of this key that was passed over.
+    pub missed: Option<ChangeVersion>,
+}
+
+pub(crate) struct Input<'a, 'i> {
+    pub item: &'i Item,
+    pub value: Cow<'a, str>,
+    pub partition: &'i Partition,
+    /// A TRUNCATE or a prune has removed the row, so that it is written as a delete.
+    pub is_below_floor: bool,
+    /// A delete that writes its tombstone again if that is there already.
+    pub renews: bool,
+}
+
+/// Why a change cannot be applied.
+#[derive(Debug, Clone)]
+pub(crate) enum Refusal {
+    Bad(String),
+    /// It is a merge, and its key missed an earlier record.
+    Missed(u64),
+    Conflict(Conflict),
+    /// Something that a fold needs is away.
+    Unavailable(String),
+}
+
+impl<'a> KeyState<'a> {
+    pub(super) fn stored(entry: Option<&'a Entry>) -> Self {
+        let (origin, value) = entry
+            .map(|entry| (entry.origin, entry.value.as_deref().map(Cow::Borrowed)))
+            .unwrap_or_default();
+        Self { version: entry.map(|entry| entry.version), origin, value, missed: None }
+    }
+
+    pub(crate) fn apply(
+        &mut self,
+        input: Input<'a, '_>,
+        connector: &Mutex<Box<dyn Connector>>,
+    ) -> Result<Fate, Refusal> {
+        let item = input.item;
+        if let Some(current) = self.version
+            && !item.version.is_newer_than(&current).map_err(Refusal::Conflict)?
+        {
+            // A row that was written before its floor was known is taken back.
+            let is_taken_back = input.is_below_floor && self.value.is_some();
+            let is_renewed = input.renews && self.value.is_none();
+            if item.version != current || !(is_taken_back || is_renewed) {
+                let is_later = self.origin.is_some_and(|origin| item.origin.is_newer_than(&origin));
+                if item.follows_origin && is_later && self.value.is_some() {
+                    return Err(Refusal::Bad(
+                        "the delete carries a lower version than the row that it deletes, so it \
+                         lacks the old row; run ALTER TABLE … REPLICA IDENTITY FULL"
+                            .into(),
+                    ));
+                }
+                return Ok(Fate::Stale(current));
+            }
+            if is_renewed {
+                return Ok(Fate::Renewed);
+            }
+        }
+        if let (Some(current), Some(_)) = (self.version, &self.value)
+            && input.partition.pass.is_ahead(item.origin.offset())
+        {
+            return Ok(Fate::Stale(current));
+        }
+        self.value = match item.kind {
+            _ if input.is_below_floor => None,
+            Kind::Put => Some(input.value),
+            Kind::Merge(merge) => {
+                self.merged(merge, &input, &mut **lock(connector))?.map(Cow::Owned)
+            }
+            _ => None,
+        };
+        (self.version, self.origin) = (Some(item.version), Some(item.origin));
+        Ok(if self.value.is_some() { Fate::Written } else { Fate::Deleted })
+    }
+
+    /// A merge is right only if every earlier record of the key was applied.
+    fn merged(
+        &self,
+        merge: Merge,
+        input: &Input<'_, '_>,
+        connector: &mut dyn Connector,
+    ) -> Result<Option<String>, Refusal> {
+        let (item, offset) = (input.item, input.item.origin.offset());
+        if let (Version::Number(number), true) = (item.version, item.needs_predecessor) {
+            if self.version != number.predecessor().map(Version::Number) {
+                let stored = match self.version {
+                    Some(Version::Number(stored)) => format!("{:?}", stored.parts()),
+                    _ => "nothing".into(),
+                };
+                return Err(Refusal::Bad(format!(
+                    "a gap in its key's sequence: it is {:?}, and follows {stored}",
+                    number.parts()
+                )));
+            }
+        } else if let Some(missed) = self.missed
+            && item.origin.is_newer_than(&missed)
+            && self.origin.is_none_or(|origin| missed.is_newer_than(&origin))
+        {
+            return Err(Refusal::Missed(missed.offset()));
+        } else if let Some(doubt) = input.partition.doubt()
+            && (doubt.from..doubt.until).contains(&offset)
+            && self.origin.map_or(merge != Merge::Columns, |origin| {
+                origin.log() != item.origin.log() || origin.offset() < doubt.before
+            })
+        {
+            return Err(Refusal::Bad(format!(
+                "it changes part of a value, and its key may have missed a record before offset {} \
+                 that was compacted away or not read (for PostgreSQL, REPLICA IDENTITY FULL avoids this)",
+                doubt.from
+            )));
+        }
+        merge.apply(self.value.as_deref(), &input.value, connector).map_err(|error| match error {
+            DecodeError::Bad(cause) => Refusal::Bad(cause),
+            DecodeError::Unavailable(what) => Refusal::Unavailable(what),
+        })
+    }
+}

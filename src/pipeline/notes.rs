@@ -1,0 +1,151 @@
+//! The small facts that ifnewer keeps in Redis, under `ifnewer:`.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use ifnewer_store::{ChangeVersion, Entry, Keyspace, Layout, Log, Store, Write};
+
+use super::{Floor, Partition};
+use crate::lifetime::{DAY, millis, now_ms};
+use crate::outage::persist;
+use crate::projection::Projection;
+
+/// Every call waits for as long as Redis is away.
+#[derive(Clone)]
+pub(crate) struct Notes(pub(super) Store);
+
+fn log_key(keyspace: &Keyspace, log: Log) -> String {
+    format!("{}:{log}", keyspace.bookkeeping_key("log"))
+}
+
+fn skip_key(partition: &Partition, offset: u64) -> String {
+    format!("{}:{}:{offset}", partition.topic.keyspaces[0].bookkeeping_key("skip"), partition.log)
+}
+
+fn missed_key(keyspace: &Keyspace, key_hash: u64) -> String {
+    format!("{}:{key_hash:016x}", keyspace.bookkeeping_key("missed"))
+}
+
+fn projection_key(projection: &Projection, what: &str) -> Result<String> {
+    Ok(projection.keyspaces(&projection.entity)?[0].bookkeeping_key(what))
+}
+
+impl Notes {
+    pub(crate) fn new(store: &Store) -> Self {
+        Self(store.with_layout(Layout::Entry))
+    }
+
+    pub(super) async fn read(&self, keys: &[String]) -> Result<Vec<Option<Entry>>> {
+        let keys: Vec<_> = keys.iter().map(String::as_str).collect();
+        let entries = keys.iter().zip(persist(None, || self.0.entries(&keys)).await?);
+        entries.map(|(key, entry)| entry.with_context(|| format!("the key {key}"))).collect()
+    }
+
+    async fn read_value(&self, key: String) -> Result<Option<String>> {
+        Ok(self.read(&[key]).await?.remove(0).and_then(|entry| entry.value))
+    }
+
+    pub(super) async fn write(&self, writes: &[Write<'_>]) -> Result<Vec<ifnewer_store::Outcome>> {
+        let outcomes = writes.iter().zip(persist(None, || self.0.write(writes)).await?);
+        outcomes
+            .map(|(write, outcome)| outcome.with_context(|| format!("the key {}", write.key)))
+            .collect()
+    }
+
+    async fn set(&self, key: &str, value: &str, ttl: Option<Duration>) -> Result<()> {
+        self.write(&[Write { ttl, ..Write::put(key, value, now_ms().into()) }]).await.map(drop)
+    }
+
+    /// Notes that each partition has been written to its keyspaces, and its topic's name.
+    pub(crate) async fn add_logs(
+        &self,
+        partitions: impl Iterator<Item = &Partition>,
+    ) -> Result<()> {
+        let notes = partitions.flat_map(|partition| {
+            let name = serde_json::Value::from(partition.topic.name.as_str()).to_string();
+            partition
+                .topic
+                .keyspaces
+                .iter()
+                .map(move |keyspace| (log_key(keyspace, partition.log), name.clone()))
+        });
+        let notes: Vec<_> = notes.collect();
+        self.write(
+            &notes.iter().map(|(key, name)| Write::put(key, name, 0.into())).collect::<Vec<_>>(),
+        )
+        .await
+        .map(drop)
+    }
+
+    /// The topic's name for each log that has been written to its keyspace.
+    pub(crate) async fn topics_of(&self, logs: &[(&Keyspace, Log)]) -> Result<Vec<Option<String>>> {
+        let entries = self
+            .read(&logs.iter().map(|&(keyspace, log)| log_key(keyspace, log)).collect::<Vec<_>>())
+            .await?;
+        Ok(entries.into_iter().map(|entry| serde_json::from_str(&entry?.value?).ok()).collect())
+    }
+
+    /// Has the consumers keep every new tombstone of `keyspace` for at least `lease` from now.
+    pub(crate) async fn hold_tombstones(&self, keyspace: &Keyspace, lease: Duration) -> Result<()> {
+        let ([.., key], until) = (Floor::keys(keyspace), now_ms().saturating_add(millis(lease)));
+        self.write(&[Write { ttl: Some(lease), ..Write::put(&key, "null", until.into()) }])
+            .await
+            .map(drop)
+    }
+
+    /// Lets a consumer pass over one bad record.
+    pub(crate) async fn allow_skip(&self, partition: &Partition, offset: u64) -> Result<()> {
+        self.set(&skip_key(partition, offset), "true", Some(30 * DAY)).await
+    }
+
+    pub(super) async fn may_skip(&self, partition: &Partition, offset: u64) -> Result<bool> {
+        Ok(self.read_value(skip_key(partition, offset)).await?.is_some())
+    }
+
+    /// Notes that the record keys with these hashes have each missed a record.
+    pub(super) async fn add_missed(
+        &self,
+        missed: impl Iterator<Item = (&Keyspace, u64, ChangeVersion)>,
+    ) -> Result<()> {
+        let notes: Vec<_> =
+            missed.map(|(keyspace, hash, place)| (missed_key(keyspace, hash), place)).collect();
+        self.write(
+            &notes
+                .iter()
+                .map(|(key, place)| Write::put(key, "true", (*place).into()))
+                .collect::<Vec<_>>(),
+        )
+        .await
+        .map(drop)
+    }
+
+    pub(super) async fn missed(
+        &self,
+        keys: impl Iterator<Item = (&Keyspace, u64)>,
+    ) -> Result<Vec<Option<ChangeVersion>>> {
+        let entries = self
+            .read(&keys.map(|(keyspace, hash)| missed_key(keyspace, hash)).collect::<Vec<_>>())
+            .await?;
+        Ok(entries.into_iter().map(|entry| entry?.origin).collect())
+    }
+
+    /// Whether the stored rows were shaped by other settings. The first to ask sets them.
+    pub(crate) async fn has_other_shape(&self, projection: &Projection) -> Result<bool> {
+        match self.read_value(projection_key(projection, "shape")?).await? {
+            Some(shape) => Ok(shape != projection.shape.to_string()),
+            None => self.set_shape(projection).await.map(|()| false),
+        }
+    }
+
+    pub(crate) async fn set_shape(&self, projection: &Projection) -> Result<()> {
+        self.set(&projection_key(projection, "shape")?, &projection.shape.to_string(), None).await
+    }
+
+    pub(crate) async fn is_adopted(&self, projection: &Projection) -> Result<bool> {
+        Ok(self.read_value(projection_key(projection, "adopted")?).await?.is_some())
+    }
+
+    pub(crate) async fn set_adopted(&self, projection: &Projection) -> Result<()> {
+        self.set(&projection_key(projection, "adopted")?, "true", None).await
+    }
+}

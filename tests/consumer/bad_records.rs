@@ -1,0 +1,147 @@
+//! `on_error`, `skip` and `dead-letters`.
+
+use serde_json::json;
+
+use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::support::{unique, wait_for};
+
+const UNCHANGED: &str = "__debezium_unavailable_value";
+
+#[test]
+fn skip_resumes_a_running_consumer_and_names_the_key() {
+    let (topic, mut table) = (Topic::new(2), Table::new(2));
+    let product = Product::on(&topic.name, "");
+    let consumer = product.start(&["run"]);
+    topic.send(&table.put_with(0, json!({ "body": "old" })).news());
+    let outdated = table.rows["0"].clone();
+    topic.send(&[Line::new(json!({ "id": 0 }), "garbage")]);
+    consumer.await_output("is stopped");
+    topic.send(&table.put_with(0, json!({ "body": UNCHANGED })).put_all(1..3).news());
+    wait_for("the other partition", || product.rows().contains_key("1"));
+    assert!(!product.rows().contains_key("2"));
+
+    let output = consumer.output();
+    let command: Vec<_> = output
+        .split_once("with: ifnewer ")
+        .unwrap()
+        .1
+        .split_once(';')
+        .unwrap()
+        .0
+        .split(' ')
+        .collect();
+    assert_mentions(&product.start(&command).finish(), &["outdated shop:item:v1:0"]);
+    topic.await_committed(&product.item_group());
+    assert_eq!(
+        (&product.rows()["0"], &product.rows()["2"]),
+        (&outdated, &table.rows["2"]),
+        "nothing is merged onto it"
+    );
+    topic.send(
+        &table
+            .put_with(0, json!({ "body": "new" }))
+            .put_with(0, json!({ "body": UNCHANGED }))
+            .news(),
+    );
+    product.await_rows(&table.rows);
+    assert_mentions(&product.start(&command).fail(), &["passed offset 1"]);
+}
+
+#[test]
+fn on_error_skip_counts_and_logs() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "on_error = 'skip'");
+    let keyless = Line { key: None, ..Table::new(1).put(5).log[0].clone() };
+    let lines = table.put(1).put(1).news();
+    topic.send(
+        &[lines.clone(), vec![keyless], vec![Line::new(3, "{"); 100], lines, table.put(2).news()]
+            .concat(),
+    );
+    let output = product.until_end().finish();
+    assert_mentions(&output, &["offset 2 is bad", "no key", "1 stale, 0 passed over, 101 bad"]);
+    assert!(output.lines().count() < 30);
+    assert_eq!(product.rows(), table.rows);
+}
+
+#[test]
+fn a_dead_letter_is_the_original_and_its_retry_undoes_nothing() {
+    let (topic, letters, mut table) = (Topic::new(2), Topic::new(1), Table::new(2));
+    let settings = format!("on_error = 'dead-letter'\ndead_letter_topic = '{}'\n", letters.name);
+    let mut product = Product::on(&topic.name, &format!("{settings}types = {{ day = 'Date' }}"));
+    let history = History::record(&product.redis);
+    let word = json!({ "day": "today" });
+    let mut lines = table
+        .put_with(1, word.clone())
+        .put_with(3, word.clone())
+        .put_with(5, word)
+        .put(3)
+        .delete(5)
+        .news();
+    lines[0].headers = vec!["trace".into(), "abc".into()];
+    topic.send(&lines);
+    product.until_end().finish();
+
+    let letter = &letters.read()[0];
+    assert_eq!((&letter.key, &letter.payload), (&lines[0].key, &lines[0].payload));
+    let headers = [
+        "trace",
+        "abc",
+        "__connect.errors.topic",
+        &topic.name,
+        "__connect.errors.partition",
+        "1",
+        "__connect.errors.offset",
+        "0",
+    ];
+    assert_eq!(letter.headers[..8], headers);
+    let list = product.start(&["dead-letters", "list", "item"]).finish();
+    assert_mentions(&list, &["partition 1 offset 2", "column \"day\""]);
+    assert_mentions(&product.start(&["dead-letters", "retry", "item"]).fail(), &["3 bad"]);
+
+    product.tables = product.tables.replace("types = { day = 'Date' }", "");
+    assert_mentions(
+        &product.start(&["dead-letters", "retry", "item"]).finish(),
+        &["1 written, 0 deleted, 2 stale"],
+    );
+    assert_eq!((product.rows(), letters.read().len()), (table.rows, 3));
+    product.start(&["verify", "item"]).finish();
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+
+    product
+        .set("PROJECTIONS__ITEM__REPLAY_WINDOW", "1m")
+        .set("PROJECTIONS__ITEM__TOMBSTONE_TTL", "1m");
+    assert_mentions(
+        &product.start(&["dead-letters", "retry", "item"]).fail(),
+        &["older than the tombstones", "3 refused"],
+    );
+}
+
+#[test]
+fn a_record_found_bad_only_in_redis_is_dead_lettered_to_a_new_topic() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "on_error = 'dead-letter'");
+    assert_eq!(product.start(&["dead-letters", "list", "item"]).finish(), "");
+    topic.send(&table.put_with(1, json!({ "body": UNCHANGED })).put(2).news());
+    product.until_end().finish();
+    assert_mentions(
+        &product.start(&["dead-letters", "list", "item", "--json"]).finish(),
+        &["\"offset\":0", "REPLICA IDENTITY FULL"],
+    );
+    assert_eq!(product.rows().into_keys().collect::<Vec<_>>(), ["2"]);
+}
+
+#[test]
+fn the_offset_stays_if_the_letter_cannot_be_written() {
+    let (topic, letters) =
+        (Topic::new(1), Topic::named(&unique("letters"), 1, &[("max.message.bytes", "100")]));
+    let product = Product::on(
+        &topic.name,
+        &format!("on_error = 'dead-letter'\ndead_letter_topic = '{}'", letters.name),
+    );
+    topic.send(&[Table::new(1).put(1).news(), vec![Line::new(2, "garbage")]].concat());
+    assert_mentions(
+        &product.until_end().fail(),
+        &["offset 1", "cannot be written to the dead-letter topic"],
+    );
+    assert_eq!(topic.committed(&product.item_group()), [1]);
+}

@@ -1,0 +1,197 @@
+//! The topic changes under the consumer: retention, compaction, recreation and more partitions.
+
+use futures_executor::block_on;
+use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
+use serde_json::json;
+
+use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::support::{unique, wait_for};
+
+/// Writes to id 99 until `is_done`. Each record starts a segment, so that the one before can go.
+fn roll_until(topic: &Topic, table: &mut Table, is_done: impl Fn() -> bool) {
+    wait_for("the broker's cleaning", || {
+        table.clock_ms += 200;
+        topic.send(&table.put(99).news());
+        is_done()
+    });
+}
+
+fn compacted(deletes_kept_ms: &str) -> Topic {
+    let settings = [
+        ("cleanup.policy", "compact"),
+        ("segment.ms", "100"),
+        ("min.cleanable.dirty.ratio", "0"),
+        ("delete.retention.ms", deletes_kept_ms),
+    ];
+    Topic::named(&unique("items"), 1, &settings)
+}
+
+#[test]
+fn falling_behind_retention_stops_the_partition() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    topic.send(&table.put_all(0..3).news());
+    product.until_end().finish();
+    topic.send(&table.delete(1).news());
+    topic.alter(&[("retention.ms", "1000"), ("segment.ms", "100")]);
+    wait_for("retention", || topic.watermarks()[0].0 >= 5);
+    for _ in 0..2 {
+        assert_mentions(
+            &product.until_end().fail(),
+            &["offsets from 3 up to 5 expired", "execute-snapshot", "prune"],
+        );
+    }
+    topic.reset(&product.item_group(), 5);
+    product.until_end().finish();
+}
+
+#[test]
+fn records_that_expire_during_an_outage_stop_the_partition() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    let consumer = product.start(&["run"]);
+    topic.send(&table.put(0).news());
+    product.await_rows(&table.rows);
+    product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    topic.send(
+        &(1..2000)
+            .fold(&mut table, |table, id| table.put_with(id, json!({ "text": "x".repeat(20_000) })))
+            .news(),
+    );
+    consumer.await_output("OOM");
+    topic.expire_before(0, 1990);
+    product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    consumer.await_output("up to 1990 expired before they were read");
+    assert!(topic.committed(&product.item_group())[0] < 1990);
+}
+
+#[test]
+fn falling_behind_a_compacted_topics_deletes_stops_the_partition() {
+    let (topic, mut table) = (compacted("500"), Table::new(1));
+    let mut product = Product::on(&topic.name, "");
+    topic.send(&table.put_all(0..3).news());
+    product.until_end().finish();
+    topic.send(&table.delete(1).news());
+    roll_until(&topic, &mut table, || !topic.offsets().contains(&4));
+    assert_mentions(
+        &product.until_end().fail(),
+        &["compacted away", "delete.retention.ms", "prune"],
+    );
+
+    // A first start has missed nothing, however old the topic is.
+    topic.alter(&[("cleanup.policy", "compact"), ("delete.retention.ms", "3600000")]);
+    product.redis.run::<()>(&["FLUSHALL"]);
+    product.rerun();
+    assert_eq!(product.rows(), table.rows);
+}
+
+#[test]
+fn real_compaction_is_replayed_and_verified() {
+    let (topic, mut table) = (compacted("3600000"), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
+    topic.send(&table.put_all(0..50).news());
+    product.until_end().finish();
+    topic.send(&table.put_all(0..20).delete(5).delete(30).put(30).news());
+    roll_until(&topic, &mut table, || !topic.offsets().contains(&70));
+    product.until_end().finish();
+    product.start(&["replay", "item"]).finish();
+    product.start(&["verify", "item"]).finish();
+    assert_eq!(product.rows(), table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+}
+
+#[test]
+fn nothing_is_merged_over_a_change_that_was_compacted_away() {
+    let (topic, mut table) = (compacted("3600000"), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    topic.send(&table.put_with(1, json!({ "body": "old" })).news());
+    product.until_end().finish();
+    table.put_with(1, json!({ "body": "new" })).put_all(2..12);
+    topic.send(&table.put_with(1, json!({ "body": "__debezium_unavailable_value" })).news());
+    roll_until(&topic, &mut table, || !topic.offsets().contains(&1));
+    for _ in 0..2 {
+        assert_mentions(&product.until_end().fail(), &["offset 12", "compacted away"]);
+        assert_eq!(product.rows()["1"]["rev"], 1);
+    }
+}
+
+#[test]
+fn a_recreated_topic_is_read_from_its_beginning() {
+    let (mut topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    let (history, consumer) = (History::record(&product.redis), product.start(&["run"]));
+    topic.send(&table.put_all(0..5).news());
+    // More records than before, and then fewer.
+    for ids in [0..20, 3..4] {
+        product.await_rows(&table.rows);
+        topic.recreate();
+        topic.send(&table.put_all(ids).news());
+    }
+    product.await_rows(&table.rows);
+    consumer.await_output("created again");
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+}
+
+#[test]
+fn added_partitions_are_read_and_keys_may_move_to_them() {
+    let (mut topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    let (history, consumer) = (History::record(&product.redis), product.start(&["run"]));
+    topic.send(&table.put_all(0..20).news());
+    product.await_rows(&table.rows);
+    block_on(
+        topic.admin.create_partitions([&NewPartitions::new(&topic.name, 2)], &Topic::options()),
+    )
+    .unwrap()
+    .remove(0)
+    .unwrap();
+    topic.partitions = 2;
+    topic.watermarks();
+    let moved: Vec<_> = table
+        .put_all(0..5)
+        .delete(6)
+        .news()
+        .into_iter()
+        .map(|line| Line { partition: 1, ..line })
+        .collect();
+    topic.send_with(&Topic::client(&[]), &moved);
+    product.await_rows(&table.rows);
+    consumer.await_output("from 1 to 2 partitions");
+    topic.await_committed(&product.item_group());
+    product.redis.run::<()>(&["DEL", "shop:item:v1:6"]);
+    product.start(&["replay", "item"]).finish();
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+}
+
+#[test]
+fn retention_is_held_against_the_tombstones() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let mut product = Product::on(&topic.name, "");
+    let consumer = product.start(&["run"]);
+    topic.send(&table.put(1).news());
+    product.await_rows(&table.rows);
+    topic.alter(&[("retention.ms", "8640000000")]);
+    consumer.await_output("retention of");
+    topic.send(&table.delete(1).news());
+    product.await_rows(&table.rows);
+    assert!(product.redis.run::<i64>(&["TTL", "shop:item:v1:1"]) > 100 * 86_400);
+
+    let output = product.set("PROJECTIONS__ITEM__TOMBSTONE_TTL", "30d").until_end().fail();
+    assert_mentions(&output, &["tombstone_ttl", "shorter than the replay window", "replay_window"]);
+}
+
+impl Topic {
+    /// Settings that are not named go back to their defaults.
+    fn alter(&self, settings: &[(&str, &str)]) {
+        let config = settings.iter().fold(
+            AlterConfig::new(ResourceSpecifier::Topic(&self.name)),
+            |config, (name, value)| config.set(name, value),
+        );
+        block_on(self.admin.alter_configs([&config], &Self::options())).unwrap().remove(0).unwrap();
+    }
+
+    fn offsets(&self) -> Vec<u64> {
+        self.read().iter().map(|line| line.offset).collect()
+    }
+}
