@@ -6,4 +6,6 @@ mod crash;
 mod mongodb;
 mod postgres;
 mod rig;
+#[path = "../support/mod.rs"]
+mod support;
 mod writers;

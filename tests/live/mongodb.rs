@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Connector, Process, Projection, Rows, Topic, service, unique};
+use crate::rig::{Connector, Projection, Rows, Topic};
+use crate::support::{Process, service, unique};
 
 const OBJECT_ID: &str = "65e07f3a9c1d4b2a8e6f0123";
 const OTHER_OBJECT_ID: &str = "65e07f3a9c1d4b2a8e6f0456";

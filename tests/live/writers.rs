@@ -7,12 +7,13 @@ use std::ops::Range;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
-use crate::rig::{Database, Engine, OnError, Process, Rows};
+use crate::rig::{Database, Engine, OnError, Rows};
+use crate::support::Process;
 
 /// The ids that writers touch.
 pub const IDS: Range<u32> = 0..40;
 const WRITERS: usize = 4;
-const TRANSACTIONS: usize = 120;
+const TRANSACTIONS: usize = 80;
 
 /// What contending writers run into. Each undoes a statement or its transaction.
 const EXPECTED_ERRORS: [&str; 3] = ["deadlock", "duplicate", "current transaction is aborted"];

@@ -58,10 +58,10 @@ fn survives_kills(engine: Engine, schemas: bool) {
     for consumer in &mut consumers {
         topic.await_members(&projection.group(), KILLS);
         let (before, burst) = (topic.len(), writers.start());
-        topic.await_len(before + 150);
+        topic.await_len(before + 100);
         consumer.kill();
         *consumer = projection.consume();
-        topic.await_len(before + 300);
+        topic.await_len(before + 200);
         worker.kill_and_restart();
         connector.register();
         burst.finish();

@@ -9,7 +9,8 @@ mod types;
 
 use serde_json::Value;
 
-use crate::rig::{Connector, Database, Engine, Process, Projection, Rows, Topic};
+use crate::rig::{Connector, Database, Engine, Projection, Rows, Topic};
+use crate::support::{Process, wait_for};
 
 /// The table `items`, captured on the shared worker and projected by one consumer.
 struct Chain {
@@ -29,7 +30,7 @@ impl Chain {
         let connector = Connector::shared(&database.name, settings);
         let streaming = "SELECT 1 FROM pg_stat_replication JOIN pg_stat_activity USING (pid)
                          WHERE datname = current_database() AND sent_lsn IS NOT NULL";
-        crate::rig::wait_for("the connector to stream", || !database.run(streaming).is_empty());
+        wait_for("the connector to stream", || !database.run(streaming).is_empty());
         Self { projection, topic, _consumer: consumer, _connector: connector }
     }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{eventually, service};
+use crate::support::{eventually, service, wait_for};
 
 /// Deleted from its worker when dropped.
 pub struct Connector {
@@ -60,7 +60,7 @@ impl Connector {
 
     /// Waits until the worker has stored a position for it.
     pub fn await_offsets(&self) {
-        super::wait_for("the connector's offsets", || {
+        wait_for("the connector's offsets", || {
             self.call("GET", "/offsets", None)["offsets"] != json!([])
         });
     }

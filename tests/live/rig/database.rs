@@ -4,7 +4,8 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{Process, Rows, service, unique};
+use super::Rows;
+use crate::support::{Process, service, unique, wait_for};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Engine {
@@ -150,7 +151,7 @@ impl Drop for Database {
         if self.engine == Engine::Postgres {
             let active =
                 format!("SELECT 1 FROM pg_replication_slots WHERE slot_name = '{name}' AND active");
-            super::wait_for("the slot's release", || self.run(&active).is_empty());
+            wait_for("the slot's release", || self.run(&active).is_empty());
         }
         self.administer(&format!("DROP DATABASE {name};"));
     }

@@ -2,47 +2,12 @@
 
 mod connect;
 mod database;
-mod process;
 mod projection;
 mod topic;
 mod worker;
 
-use std::time::{Duration, Instant};
-
 pub use connect::Connector;
 pub use database::{Database, Engine, OnError};
-pub use process::Process;
 pub use projection::{Projection, Reader, Rows};
 pub use topic::{Record, Topic};
 pub use worker::Worker;
-
-const PATIENCE: Duration = Duration::from_secs(90);
-
-/// A variable that `scripts/services up` prints.
-pub fn service(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| {
-        panic!("{name} is not set: run scripts/test, or eval \"$(scripts/services up)\" first")
-    })
-}
-
-/// A name that no other test uses, valid for a database, a slot and a topic.
-pub fn unique(prefix: &str) -> String {
-    format!("{prefix}_{:08x}", rand::random::<u32>())
-}
-
-/// Retries until `attempt` succeeds, and panics with its last error if it never does.
-pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match attempt() {
-            Ok(value) => return value,
-            Err(why) => assert!(Instant::now() < deadline, "after {PATIENCE:?}: {why}"),
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
-/// Waits until `condition` holds.
-pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
-    eventually(|| condition().then_some(()).ok_or(format!("still waiting for {what}")));
-}

@@ -7,7 +7,8 @@ use redis::Commands;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Process, Topic, eventually, service, unique};
+use super::Topic;
+use crate::support::{Process, eventually, service, unique};
 
 /// Live rows by id.
 pub type Rows = BTreeMap<String, Value>;
@@ -83,6 +84,9 @@ impl Projection {
     /// Waits until Redis holds these rows and no others.
     pub fn await_rows(&self, expected: &Rows) {
         let mut reader = self.reader();
+        let ids: Vec<_> = expected.keys().cloned().collect();
+        // Listing the keys is slow on a shared Redis, so the cheap half is awaited first.
+        eventually(|| differences(&reader.get(&ids), expected));
         eventually(|| differences(&reader.rows(), expected));
     }
 

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
-use super::{eventually, service, wait_for};
+use crate::support::{eventually, service, wait_for};
 
 const PARTITIONS: i32 = 6;
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -33,8 +34,7 @@ impl Topic {
         let admin: AdminClient<_> = config.create().unwrap();
         let topic = NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(1));
         let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        runtime.block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
+        block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
 
         let reader: BaseConsumer = config
             .set("group.id", name)

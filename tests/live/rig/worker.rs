@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::connect::request;
-use super::{Process, eventually, service};
+use crate::support::{Process, eventually, service};
 
 /// It stores offsets only when a connector stops cleanly, so every kill makes Debezium repeat itself.
 pub struct Worker {
