@@ -20,8 +20,10 @@ pub(crate) struct Projection {
     pub topics: Selector,
     pub template: Option<KeyTemplate>,
     pub connector: Factory,
-    /// What the connector says of itself.
-    pub merges: bool,
+    /// A bad record that is passed over must be remembered, and its key tells for which id.
+    pub notes_missed: bool,
+    /// An id's records can come in any order.
+    is_unordered: bool,
     pub folds: bool,
     /// A digest of the settings that shape stored values.
     pub shape: u64,
@@ -78,7 +80,8 @@ impl Projection {
             name,
             template: template.map_err(|problem| section.fault("key", problem))?,
             mapping: mapping.read(&[])?,
-            merges: sample.merges(),
+            notes_missed: sample.merges() && sample.key_is_id(),
+            is_unordered: settings.connector != "debezium" || shape.get("version").is_some(),
             folds: sample.folds(),
             shape: xxhash_rust::xxh3::xxh3_64(shape.to_string().as_bytes()),
             settings,
@@ -136,10 +139,12 @@ impl Projection {
         fault.map_or(Ok(()), Err)
     }
 
-    /// An older record may name a later expiry, so there the version must outlive the row.
+    /// Where an older record can have a later expiry, the version must outlive the row.
     pub(crate) fn layout(&self) -> Layout {
+        let is_fenced =
+            self.mapping.expires_at.is_some() || self.settings.ttl.is_some() && self.is_unordered;
         match self.settings.layout {
-            config::Layout::Entry if self.mapping.expires_at.is_some() => Layout::FencedEntry,
+            config::Layout::Entry if is_fenced => Layout::FencedEntry,
             config::Layout::Entry => Layout::Entry,
             config::Layout::String => Layout::String,
             config::Layout::Hash => Layout::Hash,

@@ -70,7 +70,7 @@ impl Replay<'_> {
             .zip(starts)
             .filter_map(|(stretch, start)| Some((stretch, start?.max(stretch.earliest))));
         let read = |name, readings: Vec<_>, rate| {
-            let ranges = Ranges::new(kafka, &job, readings)?;
+            let ranges = Ranges::new(kafka, &job, readings)?.doubting_gaps(survey.compacted_logs());
             let pace = Pace {
                 rate,
                 progress: &|passed, total| (self.progress)(name, passed, total),

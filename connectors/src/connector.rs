@@ -22,6 +22,11 @@ pub trait Connector: Send {
         true
     }
 
+    /// Whether a record's key tells which id it is about, even if its value cannot be read.
+    fn key_is_id(&self) -> bool {
+        true
+    }
+
     /// Whether an id's state is built from all its events, so that none may be skipped, expire or
     /// be compacted away.
     fn folds(&self) -> bool {

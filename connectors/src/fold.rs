@@ -44,6 +44,10 @@ where
         })
     }
 
+    fn key_is_id(&self) -> bool {
+        self.events.key_is_id()
+    }
+
     fn folds(&self) -> bool {
         true
     }

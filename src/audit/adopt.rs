@@ -12,7 +12,7 @@ use crate::pipeline::next_page;
 
 /// Gives each key of the topic its last change, and moves the group to the end. It also says how
 /// many other keys were taken over as they are.
-pub(crate) fn adopt(audit: &mut Audit<'_>) -> Result<(Findings, u64)> {
+pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings, u64)> {
     let (job, notes) = (audit.job, audit.job.notes());
     let projection = &job.projection;
     ensure!(
@@ -22,6 +22,12 @@ pub(crate) fn adopt(audit: &mut Audit<'_>) -> Result<(Findings, u64)> {
     );
     let survey = Survey::take(audit.kafka, job, None)?;
     let spill = audit.read(&survey)?;
+    ensure!(
+        accept_bad || spill.bad_records == 0,
+        "{} records are bad, so their keys could get an older row than they have; nothing was \
+         changed. Mend the cause, which ifnewer preview shows, or give --accept-bad",
+        spill.bad_records
+    );
     let is_by_number = spill.is_by_number;
     let findings = audit.compare(job, &survey, spill)?;
 

@@ -83,17 +83,23 @@ impl<'s> Expectation<'s> {
         };
         let before = known.as_ref().map_or(0, |known| size(known.value.as_deref()));
 
-        let bad =
-            change.key_hash.and_then(|hash| self.spill.missed.get(&hash)).into_iter().flatten();
+        let key_hash = change.key_hash.filter(|_| self.job.projection.notes_missed);
+        let bad = key_hash.and_then(|hash| self.spill.missed.get(&hash)).into_iter().flatten();
         let mut state = KeyState {
             version: known.as_ref().map(|known| known.item.version),
             origin: known.as_ref().map(|known| known.item.origin),
             value: known.as_ref().and_then(|known| known.value.as_deref()).map(Into::into),
-            missed: bad.copied().rfind(|bad| item.origin.is_newer_than(bad)),
+            missed: bad.copied().collect(),
         };
         let is_below_floor =
             self.floors[&partition.topic.keyspaces[item.keyspace]].covers(&item.origin);
-        let is_merge_onto_unknown = known.as_ref().is_some_and(|known| known.is_unknown)
+        // The order in which consumers met two logs is not known, and a merge depends on it.
+        let spans_logs = known.as_ref().is_some_and(|known| {
+            known.item.origin.log() != item.origin.log()
+                && (known.item.is_merge() || item.is_merge())
+        });
+        let is_merge_onto_unknown = (spans_logs
+            || known.as_ref().is_some_and(|known| known.is_unknown))
             && item.is_merge()
             && !is_below_floor;
         let is_unknown = match state.apply(
@@ -106,7 +112,11 @@ impl<'s> Expectation<'s> {
             },
             &self.connector,
         ) {
-            Ok(Fate::Stale(_)) => return Ok(0),
+            Ok(Fate::Stale(_)) => {
+                drop(state);
+                known.into_iter().for_each(|known| known.is_unknown |= spans_logs);
+                return Ok(0);
+            }
             Ok(_) => is_merge_onto_unknown,
             Err(Refusal::Unavailable(what)) => bail!(what),
             Err(_) => true,

@@ -81,6 +81,10 @@ impl Audit<'_> {
 
     fn read(&self, survey: &Survey) -> Result<Spill> {
         let ranges = Ranges::whole(self.kafka, self.job, &survey.stretches)?;
+        if self.job.projection.folds && self.job.runtime.block_on(self.has_other_logs(survey))? {
+            // A key's first event here may not be its first.
+            ranges.doubt_beginnings();
+        }
         let spill = Arc::new(Mutex::new(Spill::default()));
         let pace = Pace {
             progress: &|passed, total| (self.progress)("reading", passed, total),
@@ -91,6 +95,20 @@ impl Audit<'_> {
             |feed| ranges.feed(feed, &pace),
         )?;
         Ok(std::mem::take(&mut *lock(&spill)))
+    }
+
+    /// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
+    async fn has_other_logs(&self, survey: &Survey) -> Result<bool> {
+        let known: Vec<_> =
+            survey.stretches.iter().map(|stretch| stretch.topic.log(stretch.number)).collect();
+        for stretch in survey.stretches.iter().filter(|stretch| stretch.number == 0) {
+            for keyspace in &stretch.topic.keyspaces {
+                if self.job.notes().has_logs_besides(keyspace, &known).await? {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
     }
 
     fn compare(&mut self, job: &Job, survey: &Survey, mut spill: Spill) -> Result<Findings> {

@@ -29,6 +29,9 @@ pub(super) struct Arguments {
 pub(super) struct AdoptArguments {
     #[command(flatten)]
     about: About,
+    /// Go ahead although some records are bad, and pass over them
+    #[arg(long)]
+    accept_bad: bool,
     /// Do not ask before overwriting
     #[arg(long)]
     yes: bool,
@@ -103,7 +106,7 @@ fn describe(findings: &Findings, is_repair: bool) -> Result<String> {
 
 pub(super) fn execute_adopt(
     app: &App,
-    AdoptArguments { about, yes }: &AdoptArguments,
+    AdoptArguments { about, accept_bad, yes }: &AdoptArguments,
 ) -> Result<bool> {
     let target = about.target(app)?;
     ensure!(
@@ -119,19 +122,21 @@ pub(super) fn execute_adopt(
     shut_down_on_signal(app)?;
     let progress = Progress::new();
     let show = |phase: &str, done, total| progress.update(phase, done, total);
-    let (findings, others) = adopt(&mut Audit {
-        kafka: app.kafka()?,
-        job: &target.job,
-        progress: &show,
-        report: &mut |_, _| Ok(()),
-    })?;
+    let (findings, others) = adopt(
+        &mut Audit {
+            kafka: app.kafka()?,
+            job: &target.job,
+            progress: &show,
+            report: &mut |_, _| Ok(()),
+        },
+        *accept_bad,
+    )?;
     drop(progress);
 
-    let Findings { keys, repaired, bad_records, .. } = findings;
-    let data =
-        json!({ "keys": keys, "written": repaired, "kept": others, "bad_records": bad_records });
+    let Findings { keys, repaired, unknown, bad_records, .. } = findings;
+    let data = json!({ "keys": keys, "written": repaired, "kept": others, "unknown": unknown, "bad_records": bad_records });
     let text = format!(
-        "{repaired} of the topic's {keys} keys were written, {others} others keep their values, and \
+        "{repaired} of the topic's {keys} keys were written and {unknown} cannot be worked out, {others} others keep their values, and \
          {bad_records} records are bad; ifnewer run goes on from here"
     );
     about.print(&data, text).map(|()| findings.differences() == repaired)

@@ -20,7 +20,9 @@ pub(super) struct Held {
     /// The partition's first offset and its end, when it was assigned.
     earliest: u64,
     pub known_end: u64,
-    /// No record has come since the end was last reached.
+    /// The offset at which the end was last reached, or else the start.
+    pub behind_since: u64,
+    /// It is being fetched, and no record has come since the end was last reached.
     pub is_at_end: bool,
     /// The last offset that was sent to be committed.
     sent: Option<u64>,
@@ -31,6 +33,7 @@ impl Held {
     pub(super) fn new(partition: Arc<Partition>, earliest: u64, known_end: u64) -> Self {
         let next = look_back(partition.start, earliest);
         Self {
+            behind_since: partition.start,
             partition,
             next,
             earliest,
@@ -120,6 +123,7 @@ impl<'c> Assignment<'c> {
         for held in &mut self.held {
             let is_paused = waits(held);
             if is_paused && !held.is_paused {
+                held.is_at_end = false;
                 pausing.push(place(&held.partition));
             } else if held.is_paused && !is_paused {
                 moving.push(held.position());
@@ -144,7 +148,9 @@ impl<'c> Assignment<'c> {
         for held in &mut self.held {
             let old = &held.partition;
             let start = match old.pass {
-                Pass::Deletes { .. } if held.next >= held.known_end && old.is_active() => old.start,
+                Pass::Deletes { .. } if old.confirmed() >= held.known_end && old.is_active() => {
+                    old.start
+                }
                 _ if old.may_resume() => old.confirmed(),
                 _ => continue,
             };

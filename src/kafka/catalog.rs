@@ -23,6 +23,8 @@ pub(crate) struct TopicFacts {
     pub kept: Option<Duration>,
     /// If the topic is compacted, how long it keeps a null.
     pub deletes_kept: Option<Duration>,
+    /// Kafka would not say how the topic is configured.
+    pub is_unreadable: bool,
 }
 
 pub(crate) type Topics = BTreeMap<String, TopicFacts>;
@@ -79,7 +81,13 @@ impl Catalog {
                 let partitions = topic.partitions().len().try_into().unwrap_or(i32::MAX);
                 topics.insert(
                     topic.name().to_owned(),
-                    TopicFacts { id: String::new(), partitions, kept: None, deletes_kept: None },
+                    TopicFacts {
+                        id: String::new(),
+                        partitions,
+                        kept: None,
+                        deletes_kept: None,
+                        is_unreadable: false,
+                    },
                 );
             }
         }
@@ -101,6 +109,7 @@ impl Catalog {
         let configs =
             futures_executor::block_on(self.admin.describe_configs(&resources, &options))?;
         for (facts, config) in topics.values_mut().zip(configs) {
+            facts.is_unreadable = config.as_ref().map_or(true, |config| config.entries.is_empty());
             (facts.kept, facts.deletes_kept) = config.as_ref().map(retention).unwrap_or_default();
         }
         topics.retain(|name, _| ids.contains_key(name));

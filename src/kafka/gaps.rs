@@ -1,23 +1,22 @@
 //! What it means when a compacted topic lacks some offsets.
+//!
+//! Transaction markers leave gaps too, and cannot be told apart. But compaction takes time, so the
+//! rules apply only to a consumer that is behind.
 
 use std::ops::Range;
 use std::time::Duration;
 
+use super::assignment::Held;
 use super::start::RECOVERY;
 use crate::lifetime::{millis, now_ms};
-use crate::pipeline::{Doubt, Partition};
+use crate::pipeline::Doubt;
 
-/// `gap` was found in a topic that keeps its nulls for `deletes_kept`. `known_end` is where the
-/// partition ended when this reading began.
-///
-/// Transaction markers leave gaps too, and cannot be told apart. So both rules apply only to a
-/// consumer that is behind.
-pub(super) fn judge(
-    partition: &Partition,
-    gap: Range<u64>,
-    deletes_kept: Duration,
-    known_end: u64,
-) {
+/// Longer than an idle consumer goes without news of Kafka.
+const KEEPING_UP_MS: i64 = 5000;
+
+/// `gap` was found in a topic that keeps its nulls for `deletes_kept`.
+pub(super) fn judge(held: &Held, gap: Range<u64>, deletes_kept: Duration) {
+    let partition = &held.partition;
     let behind = now_ms().saturating_sub(partition.fresh_ms());
     if behind > millis(deletes_kept) {
         partition.stop(format_args!(
@@ -28,14 +27,19 @@ pub(super) fn judge(
             gap.end,
             behind / 1000
         ));
-    } else if gap.end < known_end && partition.start > 0 {
-        // A row that was written by an earlier reading may have missed a change in the gap. One
-        // from this reading has not: compaction would have removed its record too.
-        let from = partition.doubt().map_or(gap.end, |doubt| doubt.from);
-        partition.set_doubt(Some(Doubt {
-            before: partition.start.min(from),
-            from,
-            until: known_end,
-        }));
+    } else if (gap.end < held.known_end || behind > KEEPING_UP_MS) && held.behind_since > 0 {
+        // A row from before the consumer fell behind may have missed a change in the gap. A later
+        // one has not: compaction would have removed its own record too.
+        let open = partition.doubt().filter(|doubt| gap.start < doubt.until);
+        let new = Doubt { before: held.behind_since, from: gap.end, until: u64::MAX };
+        partition.set_doubt(open.or(Some(new)));
     }
+}
+
+/// Nothing after the `end` that a consumer has reached was compacted.
+pub(super) fn close(held: &mut Held, end: u64) {
+    held.behind_since = end;
+    let partition = &held.partition;
+    partition
+        .set_doubt(partition.doubt().map(|doubt| Doubt { until: doubt.until.min(end), ..doubt }));
 }

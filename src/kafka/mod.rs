@@ -8,6 +8,7 @@ mod dead_letters;
 mod events;
 mod gaps;
 mod offsets;
+mod opening;
 mod ranges;
 mod session;
 mod start;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use ifnewer_store::Log;
 
 use super::assignment::{Assignment, Held};
 use super::client::Consumer;
@@ -13,7 +14,7 @@ use super::{Kafka, Message, Stretch};
 use crate::Shutdown;
 use crate::job::Job;
 use crate::outage::Outage;
-use crate::pipeline::{Feed, Incoming as _, Owned, Partition, Pass};
+use crate::pipeline::{Doubt, Feed, Incoming as _, Owned, Partition, Pass};
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -37,6 +38,7 @@ pub(crate) struct Ranges {
     consumer: Consumer,
     /// Each reading, the earliest offset of its partition, and its own end.
     readings: Vec<(Arc<Partition>, u64, u64)>,
+    compacted: Vec<Log>,
     shutdown: Shutdown,
 }
 
@@ -45,6 +47,7 @@ struct Cursor<'c> {
     assignment: Assignment<'c>,
     /// The partitions that have not reached their ends.
     open: usize,
+    compacted: &'c [Log],
     outage: Outage,
 }
 
@@ -72,8 +75,21 @@ impl Ranges {
         Ok(Self {
             consumer: kafka.consumer(&job.projection.name, 1)?,
             readings,
+            compacted: Vec::new(),
             shutdown: job.shutdown.clone(),
         })
+    }
+
+    /// Has nothing merged onto a key that these readings have not begun with a whole value.
+    pub(crate) fn doubt_beginnings(&self) {
+        for (partition, ..) in &self.readings {
+            partition.set_doubt(Some(Doubt::before(partition.start)));
+        }
+    }
+
+    /// Has nothing merged onto a key from before a gap in these logs, which are compacted.
+    pub(crate) fn doubting_gaps(self, compacted: Vec<Log>) -> Self {
+        Self { compacted, ..self }
     }
 
     /// Returns when the sink has taken everything.
@@ -137,7 +153,13 @@ impl Ranges {
                 .collect(),
         )?;
         let events = Events::of(&self.consumer).context("the consumer has no queue")?;
-        Ok(Cursor { events, assignment, open: self.readings.len(), outage: Outage::default() })
+        Ok(Cursor {
+            events,
+            assignment,
+            open: self.readings.len(),
+            compacted: &self.compacted,
+            outage: Outage::default(),
+        })
     }
 }
 
@@ -163,6 +185,16 @@ impl<'c> Cursor<'c> {
                 _ => continue,
             };
             let Some(held) = held.filter(|held| held.next < held.known_end) else { continue };
+            if message.is_some()
+                && next > held.next + 1
+                && self.compacted.contains(&held.partition.log)
+            {
+                let gap = Doubt::before(next - 1);
+                held.partition.set_doubt(Some(Doubt {
+                    from: held.partition.doubt().unwrap_or(gap).from,
+                    ..gap
+                }));
+            }
             held.next = next;
             let (partition, end) = (held.partition.clone(), held.known_end);
             if next >= end {

@@ -1,9 +1,10 @@
 //! The poll loop of one group member.
 
-use std::sync::{Arc, mpsc};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tracing::{debug, info, warn};
@@ -12,6 +13,8 @@ use super::assignment::{Assignment, Held};
 use super::catalog::Topics;
 use super::client::Consumer;
 use super::events::{Event, Events};
+use super::offsets::{list, place};
+use super::opening::{self, Opening};
 use super::start::Span;
 use super::subscription::Subscription;
 use super::trouble::Trouble;
@@ -20,7 +23,7 @@ use super::{Catalog, Message, Offsets, Place, gaps};
 use crate::job::Job;
 use crate::lifetime::{lease, now_ms};
 use crate::outage::Outage;
-use crate::pipeline::{Feed, Partition, Pass, Topic};
+use crate::pipeline::{Feed, Pass};
 
 /// The longest that the loop waits for anything before it looks around.
 const TICK: Duration = Duration::from_millis(100);
@@ -46,6 +49,7 @@ pub(super) struct Session<'c> {
     subscription: Subscription,
     /// With `--until-end`: the partitions that are not done, and their ends.
     remaining: Option<Offsets>,
+    has_joined: bool,
     ending: Option<Ending>,
     outage: Outage,
 }
@@ -67,6 +71,7 @@ impl<'c> Session<'c> {
             assignment,
             subscription,
             remaining: ends,
+            has_joined: false,
             ending,
             outage,
         })
@@ -143,12 +148,13 @@ impl<'c> Session<'c> {
                 Event::End(place, end) => {
                     self.outage.over();
                     if let Some(held) = self.assignment.get(&place) {
-                        held.is_at_end = true;
                         if held.next < end {
                             pass_gap(held, end, &self.subscription);
                             held.next = end;
                             feed.reach(held.partition.clone(), end);
                         }
+                        held.is_at_end = true;
+                        gaps::close(held, end);
                     }
                 }
                 Event::Assign(places) => return self.assign(&places),
@@ -198,58 +204,53 @@ impl<'c> Session<'c> {
 
     fn assign(&mut self, places: &[Place]) -> Result<()> {
         // Without an answer to the event, the consumer could not even close.
-        let spans = self.spans(places).inspect_err(|_| drop(self.assignment.add(Vec::new())))?;
-        let topics: Vec<_> = places
-            .iter()
-            .map(|(name, number)| (self.subscription.topics[name].clone(), *number))
-            .collect();
-        let are_known = if spans.iter().all(|span| span.note.is_some()) {
-            vec![false; spans.len()]
-        } else {
-            self.are_known(&topics)
-        };
-        let lease =
-            lease(spans.iter().map(|span| span.end.saturating_sub(span.earliest)).sum(), None);
-        let held = topics.into_iter().zip(spans).zip(are_known).map(
-            |(((topic, number), span), is_known)| {
-                let start = span.start(self.job.projection.settings.allow_partial_view);
-                // Someone has reset the offset, or this is a new group on keys that exist.
-                let is_rewound =
-                    is_known && span.note.is_none() && start.is_ok_and(|start| start < span.end);
-                let pass = if is_rewound {
-                    Pass::Deletes { lease, unconsumed: u64::MAX }
-                } else {
-                    Pass::Whole
-                };
-                let partition = Partition::new(topic, number, start.unwrap_or(span.earliest), pass);
-                partition.freshen(span.note.as_ref().map_or_else(now_ms, |note| note.fresh_ms));
-                partition.set_doubt(span.note.and_then(|note| note.doubt));
-                start.inspect_err(|refusal| partition.stop(refusal)).ok();
-                Held::new(partition, span.earliest, span.end)
-            },
-        );
-        self.assignment.add(held.collect())?;
+        let held = self.open(places).inspect_err(|_| drop(self.assignment.add(Vec::new())))?;
+        self.assignment.add(held)?;
+        self.has_joined = true;
         if !places.is_empty() {
             info!("consuming {} partitions", self.assignment.all().len());
         }
         Ok(())
     }
 
-    /// Whether Redis has had records of each partition. If it does not say, yes is the safe answer.
-    fn are_known(&self, partitions: &[(Arc<Topic>, i32)]) -> Vec<bool> {
-        let notes = self.job.notes();
-        let logs: Vec<_> = partitions
-            .iter()
-            .map(|(topic, number)| (&topic.keyspaces[0], topic.log(*number)))
-            .collect();
-        match self
-            .job
-            .runtime
-            .block_on(async { tokio::time::timeout(DRAIN, notes.topics_of(&logs)).await })
-        {
-            Ok(Ok(topics)) => topics.iter().map(Option::is_some).collect(),
-            _ => vec![true; logs.len()],
+    fn open(&self, places: &[Place]) -> Result<Vec<Held>> {
+        let Subscription { facts, topics } = &self.subscription;
+        let openings =
+            places.iter().zip(self.spans(places)?).map(|((name, number), span)| Opening {
+                topic: topics[name].clone(),
+                number: *number,
+                span,
+                is_compacted: facts[name].deletes_kept.is_some(),
+            });
+        let openings: Vec<_> = openings.collect();
+        let known = opening::are_known(self.job, &openings);
+        let known = known.chunks(openings.first().map_or(1, |first| first.topic.keyspaces.len()));
+        let lease = lease(
+            openings
+                .iter()
+                .map(|opening| opening.span.end.saturating_sub(opening.span.earliest))
+                .sum(),
+            None,
+        );
+
+        let (mut held, mut rewound) = (Vec::new(), Vec::new());
+        for (opening, known) in openings.into_iter().zip(known) {
+            let is_forgotten = opening.is_forgotten(known);
+            let new = opening.open(self.job, known, lease);
+            if is_forgotten && new.partition.is_active() {
+                rewound.push((
+                    place(&new.partition),
+                    Offset::Offset(new.partition.start.cast_signed()),
+                ));
+            }
+            held.push(new);
         }
+        // Before Redis hears of them, or a crash would leave them known and unread.
+        if !rewound.is_empty() {
+            self.consumer.commit(&list(rewound)?, CommitMode::Sync)?;
+        }
+        opening::note_known(self.job, &held);
+        Ok(held)
     }
 
     fn revoke(&mut self, feed: &mut Feed<Message<'c>>, places: &[Place]) -> Result<()> {
@@ -304,7 +305,10 @@ impl<'c> Session<'c> {
 
     /// Partitions that other members hold are judged by their commits, if `may_ask`.
     fn is_at_end(&mut self, may_ask: bool) -> bool {
-        let Some(remaining) = &mut self.remaining else { return false };
+        // Until then a commit at the end may be one that is about to be taken back.
+        let Some(remaining) = self.remaining.as_mut().filter(|_| self.has_joined) else {
+            return false;
+        };
         let mut elsewhere = Vec::new();
         remaining.retain(|place, end| {
             match self.assignment.get(place).map(|held| &held.partition) {
@@ -334,6 +338,6 @@ fn pass_gap(held: &Held, offset: u64, subscription: &Subscription) {
         && let Some(deletes_kept) =
             subscription.facts.get(&held.partition.topic.name).and_then(|facts| facts.deletes_kept)
     {
-        gaps::judge(&held.partition, gap, deletes_kept, held.known_end);
+        gaps::judge(held, gap, deletes_kept);
     }
 }

@@ -38,6 +38,11 @@ impl Subscription {
         let mut news = News::default();
         for (name, facts) in topics {
             let Some(known) = self.facts.insert(name.clone(), facts.clone()) else {
+                if facts.is_unreadable {
+                    warn!(
+                        "the settings of {name} cannot be read, so its retention and compaction are not checked; allow DescribeConfigs"
+                    );
+                }
                 // The topics that are running go on. The next start is refused.
                 let topic = admit(projection, &name, &facts)
                     .inspect_err(|refusal| error!("the new topic {name} is not read: {refusal}"));

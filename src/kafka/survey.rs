@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
+use ifnewer_store::Log;
 use jiff::Timestamp;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::{Offset, TopicPartitionList};
@@ -43,11 +44,7 @@ impl Stretch {
     /// A reading of `range`, which knows that it has not seen what came before.
     pub(crate) fn reading(&self, range: &Range<u64>, pass: Pass) -> Arc<Partition> {
         let partition = Partition::new(self.topic.clone(), self.number, range.start, pass);
-        partition.set_doubt((range.start > 0).then_some(Doubt {
-            before: range.start,
-            from: range.start,
-            until: u64::MAX,
-        }));
+        partition.set_doubt((range.start > 0).then_some(Doubt::before(range.start)));
         partition
     }
 }
@@ -137,6 +134,14 @@ impl Survey {
         Ok(persist(&self.shutdown, Some(PATIENCE), || {
             request(&self.catalog, &places(&self.topics))
         })?)
+    }
+
+    pub(crate) fn compacted_logs(&self) -> Vec<Log> {
+        let compacted = self
+            .stretches
+            .iter()
+            .filter(|stretch| self.topics[&stretch.topic.name].deletes_kept.is_some());
+        compacted.map(|stretch| stretch.topic.log(stretch.number)).collect()
     }
 
     /// Each partition's first offset from `time` on, if it has one.

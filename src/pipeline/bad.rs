@@ -1,11 +1,12 @@
 //! What becomes of a bad record.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::join_all;
+use ifnewer_store::ChangeVersion;
 
 use super::batch::{Batch, Fault};
 use super::{Notes, Partition, Pass, Refusal};
@@ -25,6 +26,10 @@ pub(crate) enum OnBad {
     Report,
 }
 
+/// Bad records by the hash of their key, as Redis knows only each key's last: those of one batch, or
+/// of all in a second reading.
+pub(super) type Reported = foldhash::HashMap<u64, Vec<ChangeVersion>>;
+
 impl fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -39,7 +44,11 @@ impl fmt::Display for Refusal {
 }
 
 /// Passes over each of the batch's faults, or stops its partition there.
-pub(super) async fn dispose(job: &Job, batch: &mut Batch<'_>) -> Result<()> {
+pub(super) async fn dispose(
+    job: &Job,
+    batch: &mut Batch<'_>,
+    reported: &Mutex<Reported>,
+) -> Result<()> {
     let (mut faults, early): (Vec<_>, Vec<_>) =
         batch.faults.drain(..).partition(|fault| fault.partition.pass == Pass::Whole);
     // The pass of whole records that follows will come to the same faults.
@@ -80,8 +89,15 @@ pub(super) async fn dispose(job: &Job, batch: &mut Batch<'_>) -> Result<()> {
             }
         }
     }
-    if job.projection.merges && !matches!(job.on_bad, OnBad::Report) {
-        let causes = passed.iter().filter(|fault| !matches!(fault.refusal, Refusal::Missed(_)));
+    let causes = passed.iter().filter(|fault| {
+        job.projection.notes_missed && !matches!(fault.refusal, Refusal::Missed(_))
+    });
+    for (hash, place) in
+        causes.clone().filter_map(|fault| Some((fault.record.key_hash?, fault.place())))
+    {
+        crate::lock(reported).entry(hash).or_default().push(place);
+    }
+    if !matches!(job.on_bad, OnBad::Report) {
         let missed: Vec<_> =
             causes
                 .flat_map(|fault| {

@@ -15,8 +15,8 @@ pub(crate) struct KeyState<'a> {
     pub version: Option<Version>,
     pub origin: Option<ChangeVersion>,
     pub value: Option<Cow<'a, str>>,
-    /// The last bad record of this key that was passed over.
-    pub missed: Option<ChangeVersion>,
+    /// Bad records of this key that were passed over.
+    pub missed: Vec<ChangeVersion>,
 }
 
 pub(crate) struct Input<'a, 'i> {
@@ -45,7 +45,7 @@ impl<'a> KeyState<'a> {
         let (origin, value) = entry
             .map(|entry| (entry.origin, entry.value.as_deref().map(Cow::Borrowed)))
             .unwrap_or_default();
-        Self { version: entry.map(|entry| entry.version), origin, value, missed: None }
+        Self { version: entry.map(|entry| entry.version), origin, value, missed: Vec::new() }
     }
 
     pub(crate) fn apply(
@@ -100,22 +100,28 @@ impl<'a> KeyState<'a> {
         connector: &mut dyn Connector,
     ) -> Result<Option<String>, Refusal> {
         let (item, offset) = (input.item, input.item.origin.offset());
-        if let (Version::Number(number), true) = (item.version, item.needs_predecessor) {
-            if self.version != number.predecessor().map(Version::Number) {
-                let stored = match self.version {
-                    Some(Version::Number(stored)) => format!("{:?}", stored.parts()),
-                    _ => "nothing".into(),
-                };
-                return Err(Refusal::Bad(format!(
-                    "a gap in its key's sequence: it is {:?}, and follows {stored}",
-                    number.parts()
-                )));
-            }
-        } else if let Some(missed) = self.missed
-            && item.origin.is_newer_than(&missed)
-            && self.origin.is_none_or(|origin| missed.is_newer_than(&origin))
+        let is_between = |missed: &&ChangeVersion| {
+            item.origin.is_newer_than(missed)
+                && self.origin.is_none_or(|origin| missed.is_newer_than(&origin))
+        };
+        let sequence = match item.version {
+            Version::Number(number) if item.needs_predecessor => Some(number),
+            _ => None,
+        };
+        if sequence.is_some_and(|number| self.version == number.predecessor().map(Version::Number))
         {
+            // The numbers prove that nothing was missed.
+        } else if let Some(missed) = self.missed.iter().find(is_between) {
             return Err(Refusal::Missed(missed.offset()));
+        } else if let Some(number) = sequence {
+            let stored = match self.version {
+                Some(Version::Number(stored)) => format!("{:?}", stored.parts()),
+                _ => "nothing".into(),
+            };
+            return Err(Refusal::Bad(format!(
+                "a gap in its key's sequence: it is {:?}, and follows {stored}",
+                number.parts()
+            )));
         } else if let Some(doubt) = input.partition.doubt()
             && (doubt.from..doubt.until).contains(&offset)
             && self.origin.map_or(merge != Merge::Columns, |origin| {

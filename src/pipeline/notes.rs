@@ -85,6 +85,18 @@ impl Notes {
         Ok(entries.into_iter().map(|entry| serde_json::from_str(&entry?.value?).ok()).collect())
     }
 
+    pub(crate) async fn has_logs_besides(&self, keyspace: &Keyspace, logs: &[Log]) -> Result<bool> {
+        let known: Vec<_> = logs.iter().map(|&log| log_key(keyspace, log)).collect();
+        let prefix = keyspace.bookkeeping_key("log") + ":";
+        let mut scan = self.0.scan(&prefix);
+        while let Some(page) = scan.next_page().await? {
+            if page.iter().any(|key| !known.contains(key)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Has the consumers keep every new tombstone of `keyspace` for at least `lease` from now.
     pub(crate) async fn hold_tombstones(&self, keyspace: &Keyspace, lease: Duration) -> Result<()> {
         let ([.., key], until) = (Floor::keys(keyspace), now_ms().saturating_add(millis(lease)));

@@ -90,6 +90,13 @@ pub(crate) struct Doubt {
     pub until: u64,
 }
 
+impl Doubt {
+    /// About all that was written before `offset`, for every record from there on.
+    pub(crate) fn before(offset: u64) -> Self {
+        Self { before: offset, from: offset, until: u64::MAX }
+    }
+}
+
 /// One reading of a partition. If it is taken away and given back, that is another.
 pub(crate) struct Partition {
     pub topic: Arc<Topic>,

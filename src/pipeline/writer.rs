@@ -6,10 +6,11 @@ use std::sync::Mutex;
 use anyhow::Result;
 use foldhash::HashMap;
 use ifnewer_connectors::Connector;
-use ifnewer_store::{Condition, Entry, Keyspace, Outcome};
+use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome};
 
+use super::bad::Reported;
 use super::batch::{Batch, Chain};
-use super::{Fate, Floor, Input, KeyState, Kind, Notes, Refusal, Sweeper, bad, snapshot};
+use super::{Fate, Floor, Input, KeyState, Kind, Notes, OnBad, Refusal, Sweeper, bad, snapshot};
 use crate::job::Job;
 use crate::lifetime::now_ms;
 use crate::lock;
@@ -20,6 +21,7 @@ pub(super) struct Writer<'j> {
     notes: Notes,
     /// For folds.
     connector: Mutex<Box<dyn Connector>>,
+    reported: Mutex<Reported>,
     floors: Mutex<HashMap<Keyspace, Floor>>,
 }
 
@@ -34,11 +36,17 @@ struct Target<'a> {
 impl<'j> Writer<'j> {
     pub(super) fn new(job: &'j Job) -> Result<Self> {
         let connector = Mutex::new((job.projection.connector)()?);
-        Ok(Self { job, notes: job.notes(), connector, floors: Mutex::default() })
+        Ok(Self {
+            job,
+            notes: job.notes(),
+            connector,
+            reported: Mutex::default(),
+            floors: Mutex::default(),
+        })
     }
 
     pub(super) async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
-        bad::dispose(self.job, batch).await?;
+        bad::dispose(self.job, batch, &self.reported).await?;
         let keyspaces = batch.keyspaces();
         let has_truncated = !self.job.is_dry_run && self.prepare(batch).await?;
         let mut floors = match self.known_floors(&keyspaces).filter(|_| !has_truncated) {
@@ -62,11 +70,17 @@ impl<'j> Writer<'j> {
         for step in
             batch.steps.iter().filter(|step| step.item.keyspace == 0 && !self.job.is_dry_run)
         {
-            if let Kind::Snapshot(edge) = step.item.kind {
+            // One topic's snapshot says nothing about the rows of another.
+            if let (Kind::Snapshot(edge), false) =
+                (step.item.kind, self.job.projection.merges_topics())
+            {
                 let target = self.job.projection.target_of(&step.partition.topic.name);
                 snapshot::note(&self.notes, step.keyspace(), edge, &step.item.origin, &target)
                     .await?;
             }
+        }
+        if !matches!(self.job.on_bad, OnBad::Report) {
+            lock(&self.reported).clear();
         }
         self.job.tally.add_batch(batch);
         Ok(())
@@ -121,7 +135,11 @@ impl<'j> Writer<'j> {
             let (mut entries, mut targets, now_ms) =
                 (entries.iter(), Vec::with_capacity(chains.len()), now_ms());
             for chain in &chains {
-                let missed = chain.merge.and_then(|_| missed.next()).flatten();
+                let mut missed = Vec::from_iter(chain.merge.and_then(|_| missed.next()).flatten());
+                if let Some(hash) = chain.merge.and_then(|merge| batch.steps[merge].record.key_hash)
+                {
+                    missed.extend(lock(&self.reported).get(&hash).into_iter().flatten());
+                }
                 match chain.needs_stored.then(|| entries.next()).flatten().unwrap_or(&Ok(None)) {
                     Ok(stored) => {
                         targets.extend(self.resolve(batch, chain, stored.as_ref(), missed, now_ms))
@@ -143,7 +161,7 @@ impl<'j> Writer<'j> {
                 tokio::time::sleep(outage.failed(&away.refusal)).await;
                 batch.faults.clear();
             }
-            bad::dispose(self.job, batch).await?;
+            bad::dispose(self.job, batch, &self.reported).await?;
             if is_done {
                 return Ok(());
             }
@@ -157,7 +175,7 @@ impl<'j> Writer<'j> {
         batch: &mut Batch<'a>,
         chain: &'s Chain,
         stored: Option<&'s Entry>,
-        missed: Option<ifnewer_store::ChangeVersion>,
+        missed: Vec<ChangeVersion>,
         now_ms: i64,
     ) -> Option<Target<'s>> {
         let mut state = KeyState { missed, ..KeyState::stored(stored) };
@@ -189,7 +207,7 @@ impl<'j> Writer<'j> {
                 }
                 Err(refusal) => {
                     if !matches!(refusal, Refusal::Missed(_)) {
-                        state.missed = Some(step.fault(refusal.clone()).place());
+                        state.missed.push(step.fault(refusal.clone()).place());
                     }
                     batch.faults.push(step.fault(refusal));
                 }

@@ -222,3 +222,35 @@ fn get_explains_which_record_wrote_a_key() {
         &["deleted", "partition 0 offset 2", "in 14days"],
     );
 }
+
+#[test]
+fn repair_leaves_a_fold_that_began_in_an_earlier_topic() {
+    let mut topic = Topic::new(1);
+    let mut product = Product::on(&topic.name, "patch = true");
+    product.set("PROJECTIONS__ITEM__CONNECTOR", "events");
+    for patch in [json!({ "a": 1 }), json!({ "b": 2 })] {
+        topic.recreate();
+        topic.send(&[Line::new("k", patch)]);
+        product.until_end().finish();
+    }
+    assert_mentions(
+        &product.start(&["verify", "item", "--repair"]).finish(),
+        &["1 keys were not checked"],
+    );
+    assert_eq!(product.rows()["k"], json!({ "a": 1, "b": 2 }));
+}
+
+#[test]
+fn adopt_refuses_a_topic_with_bad_records() {
+    let topic = Topic::new(1);
+    let product = Product::on(&topic.name, "");
+    topic.send(
+        &[Table::new(1).put(1).news(), vec![Line::new(json!({ "id": 1 }), "garbage")]].concat(),
+    );
+    assert_mentions(
+        &product.start(&["adopt", "item", "--yes"]).fail(),
+        &["1 records are bad", "--accept-bad"],
+    );
+    assert!(product.rows().is_empty());
+    product.start(&["adopt", "item", "--yes", "--accept-bad"]).finish();
+}

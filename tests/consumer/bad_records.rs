@@ -48,6 +48,23 @@ fn skip_resumes_a_running_consumer_and_names_the_key() {
 }
 
 #[test]
+fn a_replay_merges_nothing_between_two_bad_records() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let (product, garbage) = (
+        Product::on(&topic.name, "on_error = 'skip'"),
+        vec![Line::new(json!({ "id": 1 }), "garbage")],
+    );
+    let whole = table.put_with(1, json!({ "body": "old" })).news();
+    topic.send(
+        &[whole, garbage.clone(), table.put_with(1, json!({ "body": UNCHANGED })).news(), garbage]
+            .concat(),
+    );
+    product.until_end().finish();
+    product.start(&["replay", "item"]).finish();
+    assert_eq!(product.rows()["1"]["rev"], 1);
+}
+
+#[test]
 fn on_error_skip_counts_and_logs() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "on_error = 'skip'");

@@ -143,6 +143,24 @@ fn a_first_start_on_an_expired_beginning_is_refused() {
 }
 
 #[test]
+fn a_new_key_version_or_an_emptied_redis_is_filled_from_the_beginning() {
+    let (topic, mut table) = (Topic::new(2), Table::new(2));
+    let mut product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
+    topic.send(&table.put_all(0..6).put(1).delete(2).news());
+    product.until_end().finish();
+    product.set("PROJECTIONS__ITEM__KEY_VERSION", "1,2").until_end().finish();
+    assert_eq!(product.rows_at("shop:item:v2:"), table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+
+    product.redis.run::<()>(&["FLUSHALL"]);
+    topic.expire_before(1, 1);
+    assert_mentions(&product.until_end().finish(), &["partition 1", "incomplete"]);
+    assert_eq!(product.rows(), table.rows);
+    assert_mentions(&product.until_end().finish(), &[" 0 records"]);
+}
+
+#[test]
 fn tombstones_outlive_the_topics_records() {
     const DAY: i64 = 86_400;
     let limited = [("retention.ms", "864000000"), ("segment.ms", "172800000")];

@@ -4,7 +4,7 @@ use futures_executor::block_on;
 use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
 use serde_json::json;
 
-use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, Proxy, Table, Topic, assert_mentions};
 use crate::support::{unique, wait_for};
 
 /// Writes to id 99 until `is_done`. Each record starts a segment, so that the one before can go.
@@ -114,6 +114,35 @@ fn nothing_is_merged_over_a_change_that_was_compacted_away() {
         assert_mentions(&product.until_end().fail(), &["offset 12", "compacted away"]);
         assert_eq!(product.rows()["1"]["rev"], 1);
     }
+    topic.reset(&product.item_group(), 13);
+    assert_mentions(&product.start(&["replay", "item"]).finish(), &["offset 12 is bad"]);
+    assert_eq!(product.rows()["1"]["rev"], 1);
+}
+
+#[test]
+fn the_same_holds_for_a_consumer_that_falls_behind_while_it_runs() {
+    let (topic, mut table) = (compacted("3600000"), Table::new(1));
+    let mut product = Product::on(&topic.name, "");
+    let proxy = Proxy::to(format!("127.0.0.1:{}", product.redis.port));
+    let consumer =
+        product.set("REDIS__URL", format!("redis://127.0.0.1:{}", proxy.port)).start(&["run"]);
+    topic.send(&table.put_with(1, json!({ "body": "old" })).news());
+    topic.await_committed(&product.item_group());
+
+    proxy.cut();
+    let cut = std::time::Instant::now();
+    // More than the consumer holds, so that it has fetched nothing of what follows.
+    let filler = json!({ "text": "x".repeat(20_000) });
+    topic
+        .send(&(100..1600).fold(&mut table, |table, id| table.put_with(id, filler.clone())).news());
+    table.put_with(1, json!({ "body": "new" }));
+    topic.send(&table.put_with(1, json!({ "body": "__debezium_unavailable_value" })).news());
+    roll_until(&topic, &mut table, || {
+        cut.elapsed().as_secs() > 6 && !topic.offsets().contains(&1501)
+    });
+    proxy.mend();
+    consumer.await_output("offset 1502 is bad");
+    assert_eq!(product.rows()["1"]["rev"], 1);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Product, Proxy, Table, Topic, assert_mentions};
+use crate::rig::{Product, Proxy, Redis, Table, Topic, assert_mentions};
 use crate::support::{service, wait_for};
 
 #[test]
@@ -90,4 +90,28 @@ fn a_wrong_password_and_a_missing_topic_are_named() {
     let output = product.set("REDIS__URL", url).start(&["run"]).fail();
     assert_mentions(&output, &["Redis at", "refused"]);
     assert!(!output.contains("hunter2"));
+}
+
+#[test]
+fn writes_follow_a_slot_while_it_moves() {
+    let ([from, to], mut table) = (Redis::cluster(), Table::new(1));
+    let mut product = Product::on("items", "key = '{{one}}:{id}'");
+    product.set("REDIS__URL", from.url()).run_file(&table.put_all(0..4).log).finish();
+    let slot = from.run::<u16>(&["CLUSTER", "KEYSLOT", "{one}"]).to_string();
+    let [from_id, to_id] = [&from, &to].map(|node| node.run::<String>(&["CLUSTER", "MYID"]));
+    let migrate =
+        |key| from.run::<()>(&["MIGRATE", "127.0.0.1", &to.port.to_string(), key, "0", "5000"]);
+    to.run::<()>(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &from_id]);
+    from.run::<()>(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &to_id]);
+    ["{one}:0", "{one}:1"].into_iter().for_each(migrate);
+
+    // Some keys have moved, some have not, and one is new.
+    assert_mentions(&product.run_file(&table.put_all(0..5).log).finish(), &["9 written"]);
+    assert_mentions(&product.run_file(&table.log[..4]).finish(), &["4 stale"]);
+    ["{one}:2", "{one}:3"].into_iter().for_each(migrate);
+    for node in [&to, &from] {
+        node.run::<()>(&["CLUSTER", "SETSLOT", &slot, "NODE", &to_id]);
+    }
+    product.redis = to;
+    assert_eq!(product.rows_at("{one}:"), table.rows);
 }

@@ -57,7 +57,28 @@ fn a_row_that_stops_matching_is_deleted_and_stays_so() {
 
 #[test]
 fn a_filter_treats_null_as_sql_does_and_quotes_no_value() {
-    assert_eq!(mapped("filter = 'n > 5'", json!({ "n": null })), Value::Null);
+    for filter in [
+        "n > 5",
+        "5 < n",
+        "n + 1 > 5",
+        "double(n) > 5.0",
+        "n",
+        "!n",
+        "n && true",
+        "n.startsWith(\"a\")",
+        "size(n) > 0",
+    ] {
+        assert_eq!(
+            mapped(&format!("filter = '{filter}'"), json!({ "n": null })),
+            Value::Null,
+            "{filter}"
+        );
+    }
+    let beside_a_null = [json!({ "gone": null, "total": "12.5" })];
+    assert_fails(
+        with_values(events("filter = 'gone == null && total > 10'"), &beside_a_null).deliver_all(),
+        &["double()"],
+    );
     assert_eq!(
         mapped("filter = \"row['a b'].matches('^x') && !has(row.c)\"", json!({ "a b": "xy" })),
         json!({ "a b": "xy" })

@@ -228,6 +228,10 @@ impl Connector for Events {
         self.rules.patch
     }
 
+    fn key_is_id(&self) -> bool {
+        self.rules.id.iter().all(|field| matches!(field, Field::Key(_)))
+    }
+
     fn folds(&self) -> bool {
         self.rules.patch
     }

@@ -4,8 +4,35 @@ use super::Side;
 use crate::registry::SchemaId;
 use crate::{DecodeError, Record, Registry};
 
-/// The schema id and the body after it, or `None` if `bytes` is text.
-pub(super) fn split<'a>(
+#[derive(Default)]
+pub(super) struct Framing {
+    /// The last prefix and its id. A record that begins with it is spared the parsing of its headers.
+    last: Option<(Box<[u8]>, SchemaId)>,
+}
+
+impl Framing {
+    /// The schema id and the body after it, or `None` if `bytes` is text.
+    pub(super) fn split<'a>(
+        &mut self,
+        record: &Record<'_>,
+        side: Side,
+        bytes: &'a [u8],
+        registry: &Registry,
+    ) -> Result<Option<(SchemaId, &'a [u8])>, DecodeError> {
+        if let Some((prefix, id)) = &self.last
+            && let Some(body) = bytes.strip_prefix(&**prefix)
+        {
+            return Ok(Some((*id, body)));
+        }
+        let found = split(record, side, bytes, registry)?;
+        self.last = found
+            .filter(|(_, body)| body.len() < bytes.len())
+            .map(|(id, body)| (bytes[..bytes.len() - body.len()].into(), id));
+        Ok(found)
+    }
+}
+
+fn split<'a>(
     record: &Record<'_>,
     side: Side,
     bytes: &'a [u8],

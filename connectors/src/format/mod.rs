@@ -12,6 +12,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 pub(crate) use self::avro::AvroSchema;
+use self::framing::Framing;
 use self::inline::InlineSchemas;
 #[cfg(feature = "protobuf")]
 pub(crate) use self::protobuf::ProtobufSchema;
@@ -42,6 +43,7 @@ pub struct Reader {
     registry: Registry,
     /// The schema of every record, if they carry no ids.
     fixed: Option<Schema>,
+    framing: Framing,
     inline: InlineSchemas,
     /// The schemas that this reader has met, so that it takes no lock for them.
     met: HashMap<SchemaId, Arc<Schema>>,
@@ -51,8 +53,8 @@ pub struct Reader {
 impl Reader {
     /// A reader that looks schemas up in `registry`.
     pub fn new(side: Side, registry: Registry) -> Self {
-        let (inline, met, text) = Default::default();
-        Self { side, registry, fixed: None, inline, met, text }
+        let (framing, inline, met, text) = Default::default();
+        Self { side, registry, fixed: None, framing, inline, met, text }
     }
 
     /// A reader of records that all have the schema in `FILE.avsc` or `FILE.proto#Message`.
@@ -81,7 +83,7 @@ impl Reader {
     ) -> Result<Document<'a>, DecodeError> {
         let (schema, body) = match &self.fixed {
             Some(schema) => (schema, bytes),
-            None => match framing::split(record, self.side, bytes, &self.registry)? {
+            None => match self.framing.split(record, self.side, bytes, &self.registry)? {
                 None => return self.inline.read(bytes),
                 Some((id, body)) => match self.met.entry(id) {
                     Entry::Occupied(met) => (&**met.into_mut(), body),

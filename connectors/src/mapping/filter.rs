@@ -30,14 +30,13 @@ impl Filter {
         row: &Row<'a>,
         column: impl Fn(&str) -> Result<&'a str, DecodeError>,
     ) -> Result<bool, DecodeError> {
-        let (mut scope, mut has_null) = (self.functions.new_inner_scope(), false);
+        let mut scope = self.functions.new_inner_scope();
         for name in &self.variables {
             let is_column = || row.iter().any(|(own, _)| own == name);
             let value = if name == "row" && !is_column() {
                 let mut columns = HashMap::new();
                 for (name, value) in row {
                     let value = if *value == UNAVAILABLE { column(name)? } else { value };
-                    has_null |= value == "null";
                     columns.insert(name.to_string(), converted(serde_json::from_str(value)?));
                 }
                 columns.into()
@@ -46,7 +45,6 @@ impl Filter {
             } else {
                 converted(serde_json::from_str(column(name)?)?)
             };
-            has_null |= matches!(value, Value::Null);
             scope.add_variable_from_value(name, value);
         }
         // The library's own messages quote the values.
@@ -54,11 +52,26 @@ impl Filter {
             Ok(Value::Bool(matches)) => return Ok(matches),
             Err(ExecutionError::UndeclaredReference(name)) => format!("there is no function {name:?}"),
             Err(ExecutionError::NoSuchKey(_)) => "a member that it reads is missing; test for it with has()".into(),
-            _ if has_null => return Ok(false),
+            Ok(Value::Null) => return Ok(false),
+            Err(error) if is_about_null(&error) => return Ok(false),
             Ok(_) => "its result is not true or false".into(),
             Err(_) => "the types do not fit; decimals and times are strings, so use double() or timestamp()".into(),
         };
         Err(DecodeError::bad(format_args!("filter: {cause}")))
+    }
+}
+
+fn is_about_null(error: &ExecutionError) -> bool {
+    match error {
+        ExecutionError::NoSuchOverload(call) => {
+            call.argument_types().iter().any(|kind| kind.starts_with("null"))
+        }
+        ExecutionError::UnexpectedType { got, .. } => got.starts_with("null"),
+        ExecutionError::ValuesNotComparable(a, b)
+        | ExecutionError::UnsupportedBinaryOperator(_, a, b) => {
+            matches!(a, Value::Null) || matches!(b, Value::Null)
+        }
+        _ => false,
     }
 }
 
