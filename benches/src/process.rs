@@ -46,8 +46,12 @@ impl Running {
         Ok(())
     }
 
+    fn output(&self) -> String {
+        fs::read_to_string(self.folder.path().join(LOG)).unwrap_or_default()
+    }
+
     pub fn last_output(&self) -> String {
-        let log = fs::read_to_string(self.folder.path().join(LOG)).unwrap_or_default();
+        let log = self.output();
         let lines: Vec<_> = log.lines().collect();
         lines[lines.len().saturating_sub(20)..].join("\n")
     }
@@ -62,6 +66,19 @@ impl Running {
             Ok(kib as f64 * 1024.0 / 1e6)
         };
         self.children.iter().map(peak).sum()
+    }
+
+    /// Waits for a successful exit, and gives the output and the peak memory.
+    pub fn finish(mut self) -> Result<(String, f64)> {
+        let mut peak = 0.0;
+        loop {
+            peak = self.peak_rss_mb().unwrap_or(peak);
+            match self.children[0].try_wait()? {
+                Some(status) if status.success() => return Ok((self.output(), peak)),
+                Some(status) => bail!("ended with {status}\n{}", self.last_output()),
+                None => sleep(Duration::from_millis(20)),
+            }
+        }
     }
 
     /// Asks the processes to finish what they have in flight and end.

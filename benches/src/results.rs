@@ -12,6 +12,16 @@ pub struct Results {
     pub machine: Machine,
     pub throughput: Vec<Throughput>,
     pub latency: Vec<(Contender, Outcome<Latency>)>,
+    pub commands: Vec<(String, Outcome<Vec<Timed>>)>,
+}
+
+/// A command, or one phase of it.
+#[derive(Serialize, Deserialize)]
+pub struct Timed {
+    pub name: String,
+    pub records: u32,
+    pub records_per_s: f64,
+    pub peak_rss_mb: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,6 +113,7 @@ impl Results {
 
     pub fn all_right(&self) -> bool {
         self.throughput.iter().all(|row| row.outcome.measured().is_some())
+            && self.commands.iter().all(|(_, outcome)| outcome.measured().is_some())
             && self.latency.iter().all(|(_, outcome)| outcome.measured().is_some())
     }
 

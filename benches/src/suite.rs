@@ -12,17 +12,20 @@ use procfs::{CpuInfo, Current};
 use crate::{
     contenders::{Contender, Job, variable},
     generator::{Plan, avro_schemas},
-    measure::{latency, scripts, state, throughput},
+    measure::{commands, latency, scripts, state, throughput},
     process::cores,
     results::{Machine, Outcome, Results, Run, Runs, Throughput},
     servers::{kafka::Kafka, proxy, redis::Redis, registry},
-    workload::{self, Destination, Format, LATENCY, Shape, TARGETS, Workload, catalogue},
+    workload::{
+        self, COMMANDS, Destination, Format, HASH, LATENCY, Shape, TARGETS, Traffic, Workload,
+        catalogue,
+    },
 };
 
 const QUICK: [&str; 5] =
     [workload::UNIFORM, workload::CLUSTER, workload::UNIFORM_INLINE, "skewed", LATENCY];
 /// Unless `--runs` is given, a contender that has had this long on a workload is not run again.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(15);
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(35);
 const ADDED_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args)]
@@ -33,13 +36,13 @@ pub struct Options {
     /// Only these workloads
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = workload_names())]
     workload: Vec<String>,
-    /// Only these contenders; fetch and redis are the two limits
+    /// Only these contenders; fetch, redis and guard are the limits
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     contender: Vec<Contender>,
     /// Records in a topic, its snapshot included [default: 2000000; quick: 200000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1_000..=1_000_000_000))]
     records: Option<u32>,
-    /// Runs of each contender [default: up to 3 of the fast ones on the target workloads, else 1]
+    /// Runs of each contender [default: up to 3 of ifnewer and plain Rust on the target workloads, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// Leave the topics in Kafka, where the next run with --use-running finds them loaded
@@ -51,7 +54,9 @@ pub struct Options {
 }
 
 fn workload_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(catalogue(0).iter().map(|workload| workload.name).chain([LATENCY]))
+    PossibleValuesParser::new(
+        catalogue(0).iter().map(|workload| workload.name).chain([LATENCY]).chain(COMMANDS),
+    )
 }
 
 impl Options {
@@ -67,7 +72,7 @@ impl Options {
     fn wants_another(&self, step: &Step, done: u32, elapsed: Duration) -> bool {
         let repeated = !self.quick
             && TARGETS.contains(&step.workload.name)
-            && !step.workload.is_slow_for(step.contender);
+            && matches!(step.contender, Contender::Ifnewer | Contender::Plain);
         self.runs.map_or(repeated && done < 3 && elapsed < TIME_FOR_REPEATS, |runs| done < runs)
     }
 }
@@ -80,11 +85,15 @@ pub fn run(options: &Options) -> Result<Results> {
         None => std::env::current_exe()?.with_file_name("bench.json"),
     };
     eprintln!("saving to {}", out.display());
-    let mut results =
-        Results { machine: machine(&mut redis)?, throughput: vec![], latency: vec![] };
+    let mut results = Results {
+        machine: machine(&mut redis)?,
+        throughput: vec![],
+        latency: vec![],
+        commands: vec![],
+    };
 
-    let workloads =
-        catalogue(options.records.unwrap_or(if options.quick { 200_000 } else { 2_000_000 }));
+    let records = options.records.unwrap_or(if options.quick { 200_000 } else { 2_000_000 });
+    let workloads = catalogue(records);
     let steps: Vec<_> = workloads
         .iter()
         .flat_map(|workload| {
@@ -116,6 +125,19 @@ pub fn run(options: &Options) -> Result<Results> {
             });
             results.latency.push((contender, outcome));
             results.save(&out)?;
+        }
+    }
+    let large = Shape { traffic: Traffic::Snapshot, ..Shape::uniform(records.saturating_mul(5)) };
+    for (name, shape) in COMMANDS.into_iter().zip([Shape::uniform(records), large]) {
+        if options.wants(name, Contender::Ifnewer) {
+            let outcome = announce(name, Contender::Ifnewer, || {
+                commands::measure(shape, shape != large, &kafka, &mut redis)
+            });
+            results.commands.push((name.into(), outcome));
+            results.save(&out)?;
+            if !options.keep_topics {
+                kafka.delete(&shape)?;
+            }
         }
     }
     Ok(results)
@@ -153,7 +175,7 @@ struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn new(workload: &'a Workload, contender: Contender) -> Self {
-        Self { workload, contender, shape: workload.shape_for(contender) }
+        Self { workload, contender, shape: workload.shape }
     }
 
     fn repeat(&self, options: &Options, kafka: &Kafka, plan: &Plan) -> Result<Runs> {
@@ -161,12 +183,13 @@ impl<'a> Step<'a> {
         let server =
             if destination == Destination::Cluster { "REDIS_CLUSTER_URL" } else { "REDIS_URL" };
         let mut redis = Redis::connect(&variable(server)?)?;
+        redis.has_hashes = self.workload.name == HASH;
         let (started, mut runs) = (Instant::now(), Vec::new());
         loop {
             redis.flush()?;
             if destination == Destination::Filled {
                 self.pass(kafka, &mut redis, plan)?;
-                // Without its checkpoints, ifnewer must offer every record to Redis again.
+                // The markers must move again. Without its notes, ifnewer makes no pass of deletes.
                 redis.delete(&state::marker_keys(&self.shape), "ifnewer:*")?;
             }
             let run = self.pass(kafka, &mut redis, plan)?;
@@ -194,6 +217,7 @@ impl<'a> Step<'a> {
             _ => redis.url.clone(),
         };
         let mut job = Job::new(self.shape, &kafka.brokers, &redis_url);
+        job.settings = self.workload.settings().into();
         if self.shape.format == Format::Avro {
             job.registry_url = Some(registry::start(&avro_schemas(&self.shape)?)?);
         }

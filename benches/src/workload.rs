@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::contenders::Contender::{self, Connect, Fetch, Ifnewer, Plain, Quix, Redis};
+use crate::contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis};
 
 /// The workloads on which the speed targets are judged.
 pub const TARGETS: [&str; 4] = [UNIFORM, "uniform-1k", UNIFORM_INLINE, "uniform-1k-inline"];
@@ -15,6 +15,19 @@ pub const AVRO: &str = "avro";
 pub const TYPED: &str = "typed";
 /// Selected like a workload, but it has no preloaded topic.
 pub const LATENCY: &str = "latency";
+
+/// Selected like workloads too: whole commands, and `verify` of five times as many keys as records.
+pub const COMMANDS: [&str; 2] = ["commands", "commands-large"];
+
+/// The workloads that differ from `UNIFORM` by these settings, and in the last two by their records.
+pub const VARIANTS: [(&str, &str); 5] = [
+    ("layout-string", "layout = 'string'"),
+    (HASH, "layout = 'hash'"),
+    ("filter", "filter = \"qty > 0 && status != 'gone'\""),
+    ("events", "version = 'qty'"),
+    ("fold", "version = 'qty'\npatch = true"),
+];
+pub const HASH: &str = "layout-hash";
 
 /// Which rows change.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -43,6 +56,8 @@ pub enum Format {
     /// JSON with the schema in every record, Debezium's default.
     Inline,
     Avro,
+    /// The row alone, as an application's event.
+    Event,
 }
 
 /// Everything that decides a topic's records.
@@ -89,24 +104,14 @@ pub enum Destination {
 
 pub struct Workload {
     pub name: &'static str,
-    shape: Shape,
+    pub shape: Shape,
     pub destination: Destination,
     pub contenders: &'static [Contender],
 }
 
 impl Workload {
-    /// Whether the contender would take a minute or more over the whole topic.
-    pub fn is_slow_for(&self, contender: Contender) -> bool {
-        matches!((contender, self.shape.format), (Connect | Quix, _) | (Plain, Format::Inline))
-    }
-
-    /// A slow contender gets a smaller topic of the same shape, to keep the whole run short.
-    pub fn shape_for(&self, contender: Contender) -> Shape {
-        let mut shape = self.shape;
-        if self.is_slow_for(contender) {
-            shape.records = (shape.records / 5).max(shape.records.min(100_000));
-        }
-        shape
+    pub fn settings(&self) -> &'static str {
+        VARIANTS.iter().find(|(name, _)| *name == self.name).map_or("", |(_, settings)| settings)
     }
 }
 
@@ -114,17 +119,24 @@ impl Workload {
 #[rustfmt::skip]
 pub fn catalogue(records: u32) -> Vec<Workload> {
     use Destination::{Cluster, Delayed, Empty, Filled};
-    const ALL: &[Contender] = &[Fetch, Redis, Ifnewer, Plain, Connect, Quix];
+    const ALL: &[Contender] = &[Fetch, Redis, Guard, Ifnewer, Plain, Connect, Quix];
     const RUST: &[Contender] = &[Ifnewer, Plain];
 
     let base = Shape::uniform(records);
     let inline = Shape { format: Format::Inline, ..base };
     let [small, large, small_inline, large_inline] = TARGETS;
+    let [string, hash, filter, events, fold] = VARIANTS.map(|(name, _)| name);
+    let event = Shape { format: Format::Event, ..base };
     let table: [(_, _, _, &[Contender]); _] = [
         (small, base, Empty, ALL),
         ("replay", base, Filled, &[Ifnewer]),
         (CLUSTER, base, Cluster, &[Redis, Ifnewer]),
         ("delay-1ms", base, Delayed, RUST),
+        (string, base, Empty, &[Ifnewer]),
+        (hash, base, Empty, &[Ifnewer]),
+        (filter, base, Empty, &[Ifnewer]),
+        (events, event, Empty, &[Ifnewer]),
+        (fold, event, Empty, &[Ifnewer]),
         (large, Shape { row_bytes: 1_000, ..base }, Empty, ALL),
         (small_inline, inline, Empty, ALL),
         (large_inline, Shape { row_bytes: 1_000, ..inline }, Empty, ALL),

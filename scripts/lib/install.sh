@@ -12,6 +12,11 @@ have() {
     PATH=$PATH:/usr/sbin command -v "$1" >/dev/null
 }
 
+# A short digest of some files, to name what is built from them.
+digest() {
+    cat "$@" | sha256sum | cut -c-12
+}
+
 apt_install() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     ((EUID == 0)) || apt=(sudo "${apt[@]}")

@@ -1,6 +1,7 @@
 //! Who is measured, and how each is started. All of them run until they are stopped.
 
 mod fetch;
+mod guarded;
 mod plain;
 mod prebuilt;
 
@@ -19,14 +20,10 @@ use crate::{
     workload::{Format, Shape},
 };
 
-/// ifnewer's own defaults, given to every other contender that is built on librdkafka.
-const FETCH_TUNING: [(&str, &str); 5] = [
-    ("fetch.max.bytes", "2097152"),
-    ("fetch.queue.backoff.ms", "2"),
-    ("fetch.wait.max.ms", "250"),
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "16384"),
-];
+/// For every other contender that is built on librdkafka. Its own backoff would starve them; its
+/// prefetch, far larger than ifnewer's, is left as it is.
+const FETCH_TUNING: [(&str, &str); 2] =
+    [("fetch.queue.backoff.ms", "2"), ("fetch.wait.max.ms", "250")];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -37,6 +34,7 @@ pub enum Contender {
     Quix,
     Fetch,
     Redis,
+    Guard,
 }
 
 impl fmt::Display for Contender {
@@ -47,7 +45,8 @@ impl fmt::Display for Contender {
             Self::Connect => "Kafka Connect (our sink)",
             Self::Quix => "Quix Streams",
             Self::Fetch => "limit: fetch only",
-            Self::Redis => "limit: Redis only",
+            Self::Redis => "limit: Redis, bare SET",
+            Self::Guard => "limit: Redis, guarded",
         })
     }
 }
@@ -63,6 +62,8 @@ pub struct Job {
     redis_url: String,
     key_prefix: String,
     pub registry_url: Option<String>,
+    /// More settings of ifnewer's projection.
+    pub settings: String,
 }
 
 impl Job {
@@ -76,7 +77,13 @@ impl Job {
             redis_url: redis_url.into(),
             key_prefix: KEY_PREFIX.into(),
             registry_url: None,
+            settings: String::new(),
         }
+    }
+
+    pub fn start_ifnewer(&self, arguments: &[&str]) -> Result<Running> {
+        let folder = tempfile::tempdir()?;
+        Running::start(ifnewer(self, folder.path())?.args(arguments), 1, folder)
     }
 
     fn consumer_config(&self) -> ClientConfig {
@@ -91,7 +98,7 @@ impl Contender {
     pub fn start(self, job: &Job) -> Result<Running> {
         let folder = tempfile::tempdir()?;
         let mut command = match self {
-            Self::Ifnewer => ifnewer(job, folder.path())?,
+            Self::Ifnewer => return job.start_ifnewer(&["run"]),
             Self::Connect => connect(job, folder.path())?,
             Self::Quix => {
                 let mut command = Command::new(variable("BENCH_PYTHON")?);
@@ -102,7 +109,7 @@ impl Contender {
                 ]);
                 command
             }
-            Self::Plain | Self::Fetch | Self::Redis => {
+            Self::Plain | Self::Fetch | Self::Redis | Self::Guard => {
                 let name = self.to_possible_value().context("every contender has a name")?;
                 let mut command = Command::new(env::current_exe()?);
                 command.args(["--child", name.get_name(), "--job", &serde_json::to_string(job)?]);
@@ -119,6 +126,7 @@ impl Contender {
             Self::Plain => plain::run(job),
             Self::Fetch => fetch::run(job),
             Self::Redis => prebuilt::run(job),
+            Self::Guard => guarded::run(job),
             _ => bail!("{self} is a program of its own"),
         }
     }
@@ -129,7 +137,8 @@ pub fn variable(name: &str) -> Result<String> {
 }
 
 fn ifnewer(job: &Job, folder: &Path) -> Result<Command> {
-    let Job { brokers, topic, group, redis_url, .. } = job;
+    let Job { brokers, topic, group, redis_url, settings, .. } = job;
+    let connector = if job.shape.format == Format::Event { "events" } else { "debezium" };
     let mut config = format!(
         r#"
         [kafka]
@@ -139,17 +148,16 @@ fn ifnewer(job: &Job, folder: &Path) -> Result<Command> {
         url = "{redis_url}"
         [projections.item]
         topics = ["{topic}"]
-        connector = "debezium"
+        connector = "{connector}"
         namespace = "shop"
+        {settings}
         "#
     );
     if let Some(url) = &job.registry_url {
         config += &format!("[registry]\nurl = \"{url}\"\n");
     }
     fs::write(folder.join("ifnewer.toml"), config)?;
-    let mut command = Command::new(env::current_exe()?.with_file_name("ifnewer"));
-    command.args(["run", "-c", "ifnewer.toml"]);
-    Ok(command)
+    Ok(Command::new(env::current_exe()?.with_file_name("ifnewer")))
 }
 
 /// A standalone worker with one task a core.

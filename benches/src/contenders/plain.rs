@@ -1,14 +1,11 @@
 //! What a good Rust engineer would write in a day: a `StreamConsumer`, `serde_json::Value`, and
 //! one pipeline of SET and DEL for whatever has arrived. At least once, with no guard.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use futures_util::StreamExt;
 use rdkafka::{
     Message,
-    consumer::{Consumer, DefaultConsumerContext, StreamConsumer},
-    util::AsyncRuntime,
+    consumer::{Consumer, StreamConsumer},
 };
 use redis::{IntoConnectionInfo, io::tcp::TcpSettings};
 use serde_json::Value;
@@ -19,7 +16,7 @@ const BATCH: usize = 1000;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(job: &Job) -> Result<()> {
-    let consumer: StreamConsumer<DefaultConsumerContext, Tokio> =
+    let consumer: StreamConsumer =
         job.consumer_config().set("enable.auto.offset.store", "false").create()?;
     consumer.subscribe(&[&job.topic])?;
     let address = job.redis_url.as_str().into_connection_info()?;
@@ -53,19 +50,4 @@ pub async fn run(job: &Job) -> Result<()> {
 fn payload(json: &[u8]) -> serde_json::Result<Value> {
     let mut value: Value = serde_json::from_slice(json)?;
     Ok(value.get_mut("payload").map(Value::take).unwrap_or(value))
-}
-
-/// rdkafka's `TokioRuntime`, whose feature would change how the product is built beside us.
-struct Tokio;
-
-impl AsyncRuntime for Tokio {
-    type Delay = tokio::time::Sleep;
-
-    fn spawn<T: Future<Output = ()> + Send + 'static>(task: T) {
-        tokio::spawn(task);
-    }
-
-    fn delay_for(duration: Duration) -> Self::Delay {
-        tokio::time::sleep(duration)
-    }
 }

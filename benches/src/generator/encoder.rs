@@ -123,6 +123,10 @@ impl Encoder {
         }
         let [key, value] = &mut self.json;
         write!(key, r#"{{"id":{}}}"#, change.row.id)?;
+        if self.format == Format::Event {
+            self.columns.write_json(value, &change.row, Form::After);
+            return Ok(());
+        }
         if change.op == Op::Delete {
             value.push_str(r#"{"before":"#);
             self.columns.write_json(value, &change.row, Form::Before);

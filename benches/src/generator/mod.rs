@@ -8,7 +8,7 @@ mod rows;
 pub use avro::avro_schemas;
 pub use changes::{Change, Op, Plan, generate, marker_id};
 pub use encoder::Encoder;
-pub use rows::{Columns, Row};
+pub use rows::{Columns, Row, is_text};
 
 /// What every contender puts before a row's id to make its Redis key.
 pub const KEY_PREFIX: &str = "shop:item:v1:";

@@ -75,6 +75,11 @@ const TYPED: &[(&str, Kind)] = &[
     ("tags", Kind::Json),
 ];
 
+/// Whether the untyped table's column holds text.
+pub fn is_text(column: &str) -> bool {
+    UNTYPED.iter().any(|(name, kind)| *name == column && matches!(kind, Kind::Text(_) | Kind::Note))
+}
+
 impl Kind {
     /// The members of the column's Connect schema, but for its name.
     fn schema(self) -> String {

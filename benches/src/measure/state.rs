@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    generator::{Columns, Row, marker_id, redis_key},
+    generator::{Columns, Row, is_text, marker_id, redis_key},
     servers::redis::Redis,
     workload::Shape,
 };
@@ -28,6 +28,22 @@ fn row(stored: Option<&str>) -> Option<&str> {
     }
 }
 
+/// What each key holds, with a hash of the untyped table turned back into its row.
+fn get(redis: &mut Redis, keys: &[String]) -> Result<Vec<Option<String>>> {
+    if !redis.has_hashes {
+        return redis.get(keys);
+    }
+    let member = |(name, field): &(String, String)| {
+        let quote = if is_text(name) { "\"" } else { "" };
+        format!("\"{name}\":{quote}{field}{quote}")
+    };
+    let row = |fields: Vec<_>| {
+        (!fields.is_empty())
+            .then(|| format!("{{{}}}", fields.iter().map(member).collect::<Vec<_>>().join(",")))
+    };
+    Ok(redis.get_hashes(keys)?.into_iter().map(row).collect())
+}
+
 pub fn marker_keys(shape: &Shape) -> Vec<String> {
     (0..shape.partitions).map(|partition| redis_key(marker_id(partition))).collect()
 }
@@ -44,7 +60,7 @@ pub fn progress(redis: &mut Redis, markers: &[String]) -> Result<Vec<u32>> {
             serde_json::from_str(row).with_context(|| format!("stored {row:.200}"))?;
         Ok(marker.qty)
     };
-    redis.get(markers)?.iter().map(read).collect()
+    get(redis, markers)?.iter().map(read).collect()
 }
 
 /// Fails unless the key of every id holds the expected row, or none where none is expected.
@@ -53,7 +69,7 @@ pub fn check(redis: &mut Redis, shape: &Shape, expected: &[Option<Row>]) -> Resu
     let (mut wrong, mut example) = (0, None);
     for (first_id, rows) in (0..).step_by(KEYS_A_READ).zip(expected.chunks(KEYS_A_READ)) {
         let keys: Vec<_> = (first_id..).take(rows.len()).map(redis_key).collect();
-        for ((key, stored), expected) in keys.iter().zip(redis.get(&keys)?).zip(rows) {
+        for ((key, stored), expected) in keys.iter().zip(get(redis, &keys)?).zip(rows) {
             let expected = expected.map(|row| columns.stored(&row));
             let (found, expected) = (row(stored.as_deref()), expected.as_deref());
             if !same_json(found, expected) {

@@ -10,7 +10,7 @@ use crate::{
 type Cells = Vec<String>;
 
 const THROUGHPUT_NOTES: &str = "\
-Records are those of the whole topic, which is smaller for slow contenders and large rows. Records/s
+Records are those of the whole topic, which is smaller for large rows. Records/s
 is the median of the runs' steady states, and the spread is their range, or for one run the range
 of its quarters. CPU is in µs a record. Every key was checked after each run that writes rows.
 Kafka Connect runs a minimal pipelined sink task of our own.";
@@ -44,6 +44,7 @@ pub fn markdown(results: &Results) -> String {
             latency(results),
             LATENCY_NOTES,
         ),
+        section("Commands", "Command|Records:|Records/s:|Peak MB:", commands(results), "Each from its first phase to its end, with the snapshot."),
         section("Targets", "Target|Workload|Goal:|Measured:|Met", targets::rows(results), targets::NOTES),
     ]
     .concat()
@@ -69,17 +70,18 @@ fn throughput(results: &Results) -> Vec<Cells> {
             Outcome::Measured(runs) => {
                 let (low, high) = runs.spread();
                 // A limit's figures for the side that it leaves out say nothing.
-                let unless =
-                    |limit, cell| if row.contender == limit { String::new() } else { cell };
+                let unless = |limits: &[Contender], cell| {
+                    if limits.contains(&row.contender) { String::new() } else { cell }
+                };
                 let cpu = |figure: fn(&Run) -> f64| format!("{:.2}", runs.median(figure));
                 cells.extend([
                     runs.0.len().to_string(),
                     rate(runs.rate()) + if is_short(runs) { "†" } else { "" },
                     format!("{}–{}", rate(low), rate(high)),
                     cpu(|run| run.consumer_us),
-                    unless(Contender::Fetch, cpu(|run| run.redis_us)),
-                    unless(Contender::Redis, cpu(|run| run.broker_us)),
-                    unless(Contender::Redis, grouped(runs.peak_rss_mb())),
+                    unless(&[Contender::Fetch], cpu(|run| run.redis_us)),
+                    unless(&[Contender::Redis, Contender::Guard], cpu(|run| run.broker_us)),
+                    unless(&[Contender::Redis, Contender::Guard], grouped(runs.peak_rss_mb())),
                 ]);
             }
         }
@@ -89,7 +91,8 @@ fn throughput(results: &Results) -> Vec<Cells> {
 }
 
 fn script_calls(results: &Results) -> Vec<Cells> {
-    let rows = results.throughput.iter().filter_map(|row| {
+    let ours = results.throughput.iter().filter(|row| row.contender == Contender::Ifnewer);
+    let rows = ours.filter_map(|row| {
         let scripts = row.outcome.measured()?.scripts()?;
         Some(vec![
             row.workload.clone(),
@@ -98,6 +101,23 @@ fn script_calls(results: &Results) -> Vec<Cells> {
             grouped(scripts.long_calls as f64),
             scripts.longest_ms.map_or(format!("< {LOGGED_FROM_MS}"), |ms| format!("{ms:.1}")),
         ])
+    });
+    rows.collect()
+}
+
+fn commands(results: &Results) -> Vec<Cells> {
+    let rows = results.commands.iter().flat_map(|(name, outcome)| match outcome {
+        Outcome::Failed(message) => vec![vec![name.clone(), failure(message)]],
+        Outcome::Measured(all) => (all.iter())
+            .map(|timed| {
+                vec![
+                    timed.name.clone(),
+                    grouped(timed.records.into()),
+                    rate(timed.records_per_s),
+                    grouped(timed.peak_rss_mb),
+                ]
+            })
+            .collect(),
     });
     rows.collect()
 }

@@ -1,10 +1,15 @@
 //! The project's speed targets, each beside what was measured. Those not measured are left out.
 
 use crate::{
-    contenders::Contender::{self, Connect, Fetch, Ifnewer, Plain, Quix, Redis},
-    measure::scripts::{LOGGED_FROM_MS, LONG_MS},
+    contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis},
+    measure::{
+        commands::{RUN, VERIFY},
+        scripts::{LOGGED_FROM_MS, LONG_MS},
+    },
     results::{Results, Run, Runs},
-    workload::{AVRO, CLUSTER, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE},
+    workload::{
+        AVRO, CLUSTER, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE, VARIANTS,
+    },
 };
 
 use Goal::{AtLeast, AtMost};
@@ -33,6 +38,7 @@ pub fn rows(results: &Results) -> Vec<Vec<String>> {
     targets.redis_cost();
     targets.latency();
     targets.memory();
+    targets.commands();
     targets.rows
 }
 
@@ -106,13 +112,25 @@ impl Targets<'_> {
                 );
             }
         }
-        for workload in TARGETS {
-            self.judge(
-                "Share of what the limits allow",
+        for (limit, name) in [(Guard, "guarded writes"), (Redis, "bare SET")] {
+            for workload in TARGETS {
+                let share = self.share_of_limits(workload, limit);
+                self.judge(
+                    &format!("Share of the limits, with {name}"),
+                    workload,
+                    AtLeast(80.0),
+                    "%",
+                    share,
+                );
+            }
+        }
+        for (workload, _) in VARIANTS {
+            self.compare(
+                "Speed against plain Debezium",
                 workload,
-                AtLeast(80.0),
-                "%",
-                self.share_of_limits(workload),
+                (UNIFORM, Ifnewer),
+                AtLeast(0.5),
+                Runs::rate,
             );
         }
         self.compare("Speed against JSON", AVRO, (UNIFORM, Ifnewer), AtLeast(1.0), Runs::rate);
@@ -125,9 +143,9 @@ impl Targets<'_> {
         );
     }
 
-    fn share_of_limits(&self, workload: &str) -> Option<f64> {
+    fn share_of_limits(&self, workload: &str, limit: Contender) -> Option<f64> {
         let runs = |contender| self.results.runs(workload, contender);
-        let (fetch, redis) = (runs(Fetch)?, runs(Redis)?);
+        let (fetch, redis) = (runs(Fetch)?, runs(limit)?);
         let micros = fetch.median(|run| run.consumer_us + run.broker_us)
             + redis.median(|run| run.consumer_us + run.redis_us);
         let allowed =
@@ -174,6 +192,18 @@ impl Targets<'_> {
             "%",
             Some(latency.idle_cpu_percent),
         );
+    }
+
+    fn commands(&mut self) {
+        for (workload, outcome) in &self.results.commands {
+            let all = outcome.measured().map(Vec::as_slice).unwrap_or_default();
+            let run = all.iter().find(|timed| timed.name == RUN);
+            for timed in all.iter().filter(|timed| timed.name != RUN) {
+                let goal = AtLeast(if timed.name == VERIFY { 0.5 } else { 1.0 });
+                let ratio = run.map(|run| timed.records_per_s / run.records_per_s);
+                self.judge(&format!("Against run, {}", timed.name), workload, goal, "x", ratio);
+            }
+        }
     }
 
     fn memory(&mut self) {

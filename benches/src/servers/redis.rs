@@ -11,6 +11,8 @@ pub struct Redis {
     pub url: String,
     /// Each primary's `host:port`.
     pub addresses: Vec<String>,
+    /// Rows are hashes.
+    pub has_hashes: bool,
     connections: Vec<Connection>,
     slots: Vec<(RangeInclusive<u16>, usize)>,
 }
@@ -27,8 +29,13 @@ impl Redis {
             let reply: Vec<Vec<Value>> = cmd("CLUSTER").arg("SLOTS").query(&mut seed)?;
             ranges = reply.into_iter().map(slot_range).collect::<Result<_>>()?;
         }
-        let mut this =
-            Self { url: url.into(), addresses: vec![], connections: vec![], slots: vec![] };
+        let mut this = Self {
+            url: url.into(),
+            addresses: vec![],
+            has_hashes: false,
+            connections: vec![],
+            slots: vec![],
+        };
         for (range, address) in ranges {
             let known = this.addresses.iter().position(|known| *known == address);
             this.slots.push((range, known.unwrap_or(this.addresses.len())));
@@ -71,6 +78,15 @@ impl Redis {
             held.into_iter().zip(replies).for_each(|(i, reply)| values[i] = reply);
         }
         Ok(values)
+    }
+
+    /// The fields of each hash, on a single node.
+    pub fn get_hashes(&mut self, keys: &[String]) -> Result<Vec<Vec<(String, String)>>> {
+        let mut pipeline = redis::pipe();
+        Ok(keys
+            .iter()
+            .fold(&mut pipeline, |pipeline, key| pipeline.hgetall(key))
+            .query(&mut self.connections[0])?)
     }
 
     /// Deletes some keys without hash tags, and all that match a pattern.
