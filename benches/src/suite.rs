@@ -104,6 +104,13 @@ pub fn run(options: &Options) -> Result<Results> {
     for (index, step) in steps.iter().enumerate() {
         let Step { workload, contender, shape } = *step;
         let plan = kafka.load(&shape)?;
+        if index == 0 {
+            // The broker's own warm-up, which is not recorded.
+            announce("warm-up", Contender::Fetch, || {
+                Step::new(workload, Contender::Fetch).pass(&kafka, &mut redis, &plan)
+            });
+            redis.flush()?;
+        }
         let outcome = announce(workload.name, contender, || step.repeat(options, &kafka, &plan));
         results.throughput.push(Throughput {
             workload: workload.name.into(),

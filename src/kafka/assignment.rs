@@ -10,6 +10,7 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::client::{Consumer, REQUEST_TIMEOUT};
 use super::offsets::{add_commit, list, list_at, place};
 use super::start::look_back;
+use super::turns::Turn;
 use super::{Message, Place};
 use crate::pipeline::{Partition, Pass};
 
@@ -24,6 +25,7 @@ pub(super) struct Held {
     pub behind_since: u64,
     /// It is being fetched, and no record has come since the end was last reached.
     pub is_at_end: bool,
+    pub turn: Turn,
     /// The last offset that was sent to be committed.
     sent: Option<u64>,
     is_paused: bool,
@@ -39,6 +41,7 @@ impl Held {
             earliest,
             known_end,
             is_at_end: false,
+            turn: Turn::default(),
             sent: None,
             is_paused: false,
         }
@@ -64,6 +67,10 @@ impl<'c> Assignment<'c> {
 
     pub(super) fn all(&self) -> &[Held] {
         &self.held
+    }
+
+    pub(super) fn all_mut(&mut self) -> &mut [Held] {
+        &mut self.held
     }
 
     pub(super) fn get(&mut self, place: &Place) -> Option<&mut Held> {

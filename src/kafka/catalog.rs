@@ -51,7 +51,7 @@ pub(crate) struct Catalog {
 impl Catalog {
     pub(crate) fn new(kafka: &Kafka, projection: &str) -> Result<Self> {
         Ok(Self {
-            client: kafka.consumer(projection, 1)?,
+            client: kafka.consumer(projection)?,
             admin: kafka.client(&[])?,
             brokers: kafka.brokers().to_owned(),
         })

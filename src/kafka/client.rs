@@ -14,8 +14,7 @@ use crate::config::{KafkaSettings, Section};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// The default of `fetch.max.bytes`.
-const FETCH_BYTES: usize = 2 << 20;
+const FETCH_BYTES: &str = "2097152";
 
 pub(super) type Consumer = BaseConsumer<Complaints>;
 
@@ -30,7 +29,7 @@ const DEFAULTS: [(&str, &str); 11] = [
     // Memory: what is prefetched, and one more reply, which may expand many times over.
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "16384"),
-    ("fetch.max.bytes", "2097152"),
+    ("fetch.max.bytes", FETCH_BYTES),
     // The default lets a full queue stop fetching for a second.
     ("fetch.queue.backoff.ms", "2"),
     ("fetch.wait.max.ms", "250"),
@@ -94,16 +93,8 @@ impl Kafka {
         &self.brokers
     }
 
-    /// A reply is filled in the order of the partitions, and librdkafka starts that order anew
-    /// whenever its queue was full. So each of `partitions` gets a share, or the first would starve
-    /// the rest.
-    pub(super) fn consumer(&self, projection: &str, partitions: usize) -> Result<Consumer> {
-        let share = (FETCH_BYTES / partitions.max(1)).clamp(64 << 10, 1 << 20).to_string();
-        let share = self.properties.get("max.partition.fetch.bytes").unwrap_or(&share);
-        self.client(&[
-            ("group.id", &self.group_of(projection)),
-            ("max.partition.fetch.bytes", share),
-        ])
+    pub(super) fn consumer(&self, projection: &str) -> Result<Consumer> {
+        self.client(&[("group.id", &self.group_of(projection))])
     }
 
     pub(super) fn client<C: FromClientConfigAndContext<Complaints>>(
@@ -114,7 +105,7 @@ impl Kafka {
         config.extend(more.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         // librdkafka refuses a fetch size below the message size.
         if config.get("message.max.bytes").is_some()
-            && config.get("fetch.max.bytes").is_some_and(|size| size.parse() == Ok(FETCH_BYTES))
+            && config.get("fetch.max.bytes") == Some(FETCH_BYTES)
         {
             config.remove("fetch.max.bytes");
         }

@@ -40,7 +40,7 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
             }
         }
 
-        let consumer = kafka.consumer(&projection.name, places.len())?;
+        let consumer = kafka.consumer(&projection.name)?;
         let ends = places.into_iter().zip(spans.iter().map(|span| span.end));
         let ends = (until == Until::End).then(|| ends.collect());
         let ending = std::thread::scope(|scope| {

@@ -16,6 +16,7 @@ mod subscription;
 mod survey;
 mod topic_ids;
 mod trouble;
+mod turns;
 mod watch;
 
 pub(crate) use self::catalog::{Catalog, Failure};

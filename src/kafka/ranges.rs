@@ -73,7 +73,7 @@ impl Ranges {
             })
             .collect();
         Ok(Self {
-            consumer: kafka.consumer(&job.projection.name, 1)?,
+            consumer: kafka.consumer(&job.projection.name)?,
             readings,
             compacted: Vec::new(),
             shutdown: job.shutdown.clone(),

@@ -19,7 +19,7 @@ use super::start::Span;
 use super::subscription::Subscription;
 use super::trouble::Trouble;
 use super::watch::persist;
-use super::{Catalog, Message, Offsets, Place, gaps};
+use super::{Catalog, Message, Offsets, Place, gaps, turns};
 use crate::job::Job;
 use crate::lifetime::{lease, now_ms};
 use crate::outage::Outage;
@@ -77,7 +77,11 @@ impl<'c> Session<'c> {
         })
     }
 
-    pub(super) fn run(mut self, topics: Topics, news: &mpsc::Receiver<Topics>) -> Result<Ending> {
+    pub(super) fn run(
+        mut self,
+        topics: Topics,
+        news: &mpsc::Receiver<(Topics, Offsets)>,
+    ) -> Result<Ending> {
         let job = self.job;
         let ending = job.with_feed(|feed| {
             self.learn(topics)?;
@@ -97,7 +101,7 @@ impl<'c> Session<'c> {
     fn poll_until_ended(
         &mut self,
         feed: &mut Feed<Message<'c>>,
-        news: &mpsc::Receiver<Topics>,
+        news: &mpsc::Receiver<(Topics, Offsets)>,
     ) -> Result<Ending> {
         let (mut last_flush, mut next_tick, mut next_commit) =
             (Instant::now(), Instant::now(), Instant::now());
@@ -109,9 +113,15 @@ impl<'c> Session<'c> {
             let was_stalled = std::mem::replace(&mut is_stalled, now - last_flush > PAUSE_AFTER);
             if now >= next_tick || is_stalled != was_stalled {
                 next_tick = now + TICK / 2;
+                if let Some((topics, ends)) = news.try_iter().last() {
+                    self.learn(topics)?;
+                    turns::review(self.assignment.all_mut(), &ends);
+                }
+                turns::end_if_served(self.assignment.all_mut());
                 self.assignment.restart_those_due()?;
-                self.assignment.steer(|held| is_stalled || held.partition.is_stopped())?;
-                news.try_iter().last().map(|topics| self.learn(topics)).transpose()?;
+                self.assignment.steer(|held| {
+                    is_stalled || held.turn.is_resting || held.partition.is_stopped()
+                })?;
                 let is_due = now >= next_commit;
                 if is_due && self.ending.is_none() {
                     next_commit = now + COMMIT_INTERVAL;

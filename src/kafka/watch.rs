@@ -3,8 +3,11 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use super::Catalog;
+use rdkafka::Offset;
+
 use super::catalog::{Failure, Topics};
+use super::offsets::places;
+use super::{Catalog, Offsets};
 use crate::outage::Outage;
 use crate::shutdown::Shutdown;
 use crate::topics::Selector;
@@ -34,11 +37,11 @@ pub(crate) fn persist<T>(
     }
 }
 
-/// Sends the selected topics every few seconds, until `stop` is dropped.
+/// Sends the selected topics and their ends every few seconds, until `stop` is dropped.
 pub(super) fn watch(
     catalog: &Catalog,
     selector: &Selector,
-    news: &mpsc::Sender<Topics>,
+    news: &mpsc::Sender<(Topics, Offsets)>,
     stop: &mpsc::Receiver<()>,
 ) {
     let mut outage = Outage::default();
@@ -46,7 +49,8 @@ pub(super) fn watch(
         match catalog.topics(selector) {
             Ok(topics) => {
                 outage.over();
-                let _ = news.send(topics);
+                let ends = catalog.offsets(&places(&topics), Offset::End).unwrap_or_default();
+                let _ = news.send((topics, ends));
             }
             Err(failure) => drop(outage.failed(&failure)),
         }

@@ -16,7 +16,7 @@ pub(crate) struct Chunk {
     pub(super) items: Vec<Placed>,
     pub(super) records: Vec<Decoded>,
     pub(super) runs: Vec<Run>,
-    /// The size of the records' `original`s and faults.
+    /// The size of the records' `original`s and faults, and an allowance for what merges will read.
     pub(super) other_bytes: usize,
 }
 

@@ -17,6 +17,9 @@ use crate::projection::Projection;
 /// Fewer records than this are not worth another thread.
 const MIN_SHARE: usize = 64;
 
+/// A small change can be merged onto a large value, which keeps batches of merges short.
+const STORED_GUESS: usize = 1 << 10;
+
 /// A record that a source holds.
 pub(crate) trait Incoming: Send {
     fn record<'a>(&'a self, partition: &'a Partition) -> Record<'a>;
@@ -132,6 +135,8 @@ impl Worker {
         let key = record.key.filter(|_| may_be_bad || role != Role::Other);
         let is_kept = may_be_bad && projection.settings.on_error == OnError::DeadLetter;
         let original = is_kept.then(|| Box::new(Owned::copy_of(record)));
+        chunk.other_bytes += STORED_GUESS
+            * chunk.items[first..].iter().filter(|placed| placed.item.is_merge()).count();
         chunk.other_bytes += original.as_ref().map_or(0, |original| original.size())
             + fault.as_deref().map_or(0, str::len);
         let (offset, timestamp_ms, items) =

@@ -14,7 +14,7 @@ use crate::Shutdown;
 use crate::outage::Outage;
 
 /// The decoded memory that may be waiting or in flight.
-pub(super) const WINDOW_BYTES: usize = 6 << 20;
+pub(super) const WINDOW_BYTES: usize = 4 << 20;
 
 // What one thread decodes at a time: enough to make the handover cheap, and little enough to be in
 // the processor's cache.

@@ -98,6 +98,32 @@ fn members_come_and_go_under_load() {
 }
 
 #[test]
+fn a_deep_backlog_does_not_keep_another_partition_waiting() {
+    let (topic, mut table) = (Topic::new(4), Table::new(4));
+    let (product, padding) = (Product::on(&topic.name, ""), json!({ "text": "x".repeat(50_000) }));
+    topic.send(
+        &(0..4000)
+            .filter(|id| id % 4 < 3)
+            .fold(&mut table, |table, id| table.put_with(id, padding.clone()))
+            .news(),
+    );
+    let _consumer = product.start(&["run"]);
+    // Redis takes writes only between these pauses, so that the backlog lasts.
+    let slowly_until = |is_done: &dyn Fn() -> bool| {
+        wait_for("the consumer", || {
+            product.redis.run::<()>(&["EVAL", "return 0", "0"]);
+            product.redis.run::<()>(&["CLIENT", "PAUSE", "400", "WRITE"]);
+            is_done()
+        });
+    };
+    let written = || product.redis.run::<usize>(&["DBSIZE"]);
+    slowly_until(&|| written() > 100);
+    topic.send(&table.put_with(3, padding.clone()).news());
+    slowly_until(&|| product.redis.run(&["EXISTS", "shop:item:v1:3"]));
+    assert!(written() < 1500, "it waited for the backlog");
+}
+
+#[test]
 fn until_end_waits_for_partitions_that_another_member_holds() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "");

@@ -110,8 +110,11 @@ impl Guard<'_> {
     /// it writes any, so a key that comes again starts the next call.
     fn fitting(&self, waiting: &[usize]) -> (usize, usize) {
         let size = |write: &Write<'_>| write.key.len() + write.value.map_or(0, str::len) + 100;
-        // Each field of a hash costs about as much as a key.
-        let most = if self.layout == Layout::Hash { MAX_KEYS / 4 } else { MAX_KEYS };
+        let most = match self.layout {
+            Layout::Entry => MAX_KEYS,
+            Layout::FencedEntry | Layout::String => MAX_KEYS / 2,
+            Layout::Hash => MAX_KEYS / 4,
+        };
         let first = &self.writes[waiting[0]];
         let (mut count, mut bytes) = (1, size(first));
         if waiting.len() > 1 {
