@@ -25,7 +25,7 @@ use crate::{
 const QUICK: [&str; 5] =
     [workload::UNIFORM, workload::CLUSTER, workload::UNIFORM_INLINE, "skewed", LATENCY];
 /// Unless `--runs` is given, a contender that has had this long on a workload is not run again.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(35);
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(20);
 const ADDED_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args)]
@@ -62,7 +62,7 @@ fn workload_names() -> PossibleValuesParser {
 impl Options {
     fn wants(&self, workload: &str, contender: Contender) -> bool {
         let workload = if self.workload.is_empty() {
-            !self.quick || QUICK.contains(&workload)
+            (!self.quick || QUICK.contains(&workload)) && workload != COMMANDS[1]
         } else {
             self.workload.iter().any(|name| name == workload)
         };
@@ -182,7 +182,7 @@ struct Step<'a> {
 
 impl<'a> Step<'a> {
     fn new(workload: &'a Workload, contender: Contender) -> Self {
-        Self { workload, contender, shape: workload.shape }
+        Self { workload, contender, shape: workload.shape_for(contender) }
     }
 
     fn repeat(&self, options: &Options, kafka: &Kafka, plan: &Plan) -> Result<Runs> {

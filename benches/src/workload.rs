@@ -16,7 +16,8 @@ pub const TYPED: &str = "typed";
 /// Selected like a workload, but it has no preloaded topic.
 pub const LATENCY: &str = "latency";
 
-/// Selected like workloads too: whole commands, and `verify` of five times as many keys as records.
+/// Selected like workloads too: whole commands, and, only when named, `verify` of five times as many
+/// keys as there are records.
 pub const COMMANDS: [&str; 2] = ["commands", "commands-large"];
 
 /// The workloads that differ from `UNIFORM` by these settings, and in the last two by their records.
@@ -104,12 +105,24 @@ pub enum Destination {
 
 pub struct Workload {
     pub name: &'static str,
-    pub shape: Shape,
+    shape: Shape,
     pub destination: Destination,
     pub contenders: &'static [Contender],
 }
 
 impl Workload {
+    /// A contender that would take minutes gets a smaller topic of the same shape. Connect keeps
+    /// enough records for its JIT compiler.
+    pub fn shape_for(&self, contender: Contender) -> Shape {
+        let share = match (contender, self.shape.format) {
+            (Quix, _) | (Plain, Format::Inline) => 5,
+            (Connect, Format::Inline) => 2,
+            _ => 1,
+        };
+        let records = (self.shape.records / share).max(self.shape.records.min(100_000));
+        Shape { records, ..self.shape }
+    }
+
     pub fn settings(&self) -> &'static str {
         VARIANTS.iter().find(|(name, _)| *name == self.name).map_or("", |(_, settings)| settings)
     }

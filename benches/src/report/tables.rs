@@ -10,7 +10,7 @@ use crate::{
 type Cells = Vec<String>;
 
 const THROUGHPUT_NOTES: &str = "\
-Records are those of the whole topic, which is smaller for large rows. Records/s
+Records are those of the whole topic, which is smaller for slow contenders and large rows. Records/s
 is the median of the runs' steady states, and the spread is their range, or for one run the range
 of its quarters. CPU is in µs a record. Every key was checked after each run that writes rows.
 Kafka Connect runs a minimal pipelined sink task of our own.";

@@ -6,6 +6,7 @@ use serde_json::value::RawValue;
 
 use super::flattened;
 use super::source::{Field, Source, micros};
+use super::stencil::Stencil;
 use crate::{DecodeError, Document, Record, SnapshotEdge, Type, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -62,21 +63,21 @@ const ENVELOPE_MEMBERS: [&str; 9] = [
     "ts_ns",
 ];
 
-#[derive(Deserialize)]
-struct Envelope<'a> {
+#[derive(Debug, Default, Deserialize)]
+pub(super) struct Envelope<'a> {
     #[serde(borrow)]
-    before: Option<&'a RawValue>,
-    after: Option<&'a RawValue>,
+    pub before: Option<&'a RawValue>,
+    pub after: Option<&'a RawValue>,
     #[serde(rename = "updateDescription")]
-    update: Option<&'a RawValue>,
-    patch: Option<&'a RawValue>,
+    pub update: Option<&'a RawValue>,
+    pub patch: Option<&'a RawValue>,
     #[serde(default)]
-    source: Source<'a>,
-    op: &'a str,
+    pub source: Source<'a>,
+    pub op: &'a str,
     #[serde(default)]
-    ts_ms: Field<'a>,
+    pub ts_ms: Field<'a>,
     #[serde(default)]
-    ts_us: Field<'a>,
+    pub ts_us: Field<'a>,
 }
 
 impl<'a> Event<'a> {
@@ -84,10 +85,11 @@ impl<'a> Event<'a> {
     pub(super) fn read(
         record: &Record<'a>,
         value: Document<'a>,
+        stencil: &mut Stencil,
     ) -> Result<Option<Self>, DecodeError> {
         // Nearly always right, and then the text is read only once.
         if value.text.starts_with("{\"before\"")
-            && let Ok(envelope) = serde_json::from_str::<Envelope<'_>>(value.text)
+            && let Some(envelope) = stencil.read(value.text)
             && envelope.source.has_connector()
         {
             return envelope.into_event(value.schema);

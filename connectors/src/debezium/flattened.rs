@@ -39,8 +39,8 @@ impl<'a> Added<'a> {
             Some("ts_ms") => &mut self.ts_ms,
             Some("ts_us") => &mut self.ts_us,
             Some("debezium.context.connectorName") => &mut self.source.connector,
-            Some(name) => match self.source.field(name.strip_prefix("source_").unwrap_or(name)) {
-                Some(field) => field,
+            Some(name) => match Source::slot(name.strip_prefix("source_").unwrap_or(name)) {
+                Some(slot) => slot(&mut self.source),
                 None => return,
             },
             None => return,

@@ -7,6 +7,7 @@ mod mongo;
 mod placeholder;
 mod row;
 mod source;
+mod stencil;
 mod version_column;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use self::event::{Event, Op};
 use self::identity::Identity;
 use self::row::Rows;
+use self::stencil::Stencil;
 use crate::{
     Action, Change, Columns, Connector, DecodeError, Emit, Merge, Reader, Record, Registry, Side,
     Type, Values,
@@ -51,6 +53,7 @@ impl DebeziumSettings {
 /// Reads the envelope and the flattened rows of `ExtractNewRecordState`, from any database.
 pub struct Debezium {
     values: Reader,
+    stencil: Stencil,
     changes: Changes,
 }
 
@@ -67,7 +70,11 @@ impl Debezium {
         let settings = Arc::new(settings);
         let identity = Identity::new(settings.clone(), Reader::new(Side::Key, registry.clone()));
         let changes = Changes { identity, rows: Rows::new(settings.clone()), settings };
-        Self { values: Reader::new(Side::Value, registry.clone()), changes }
+        Self {
+            values: Reader::new(Side::Value, registry.clone()),
+            stencil: Stencil::default(),
+            changes,
+        }
     }
 }
 
@@ -80,7 +87,7 @@ impl Default for Debezium {
 impl Connector for Debezium {
     fn decode(&mut self, record: &Record<'_>, emit: &mut Emit<'_>) -> Result<(), DecodeError> {
         let event = match self.values.read(record)? {
-            Some(value) => Event::read(record, value)?,
+            Some(value) => Event::read(record, value, &mut self.stencil)?,
             None => Some(flattened::null(record)),
         };
         event.map_or(Ok(()), |event| self.changes.emit(record, &event, emit))

@@ -33,6 +33,9 @@ pub(super) fn micros(micros: Field<'_>, millis: Field<'_>) -> Option<i64> {
     micros.number().or_else(|| millis.number::<i64>()?.checked_mul(1000))
 }
 
+/// Picks one field of a source.
+pub(super) type Slot = for<'s, 'a> fn(&'s mut Source<'a>) -> &'s mut Field<'a>;
+
 macro_rules! source {
     ($($name:ident),*) => {
         #[derive(Debug, Default, Deserialize)]
@@ -41,10 +44,10 @@ macro_rules! source {
             $(#[serde(borrow)] pub $name: Field<'a>,)*
         }
 
-        impl<'a> Source<'a> {
-            pub(super) fn field(&mut self, name: &str) -> Option<&mut Field<'a>> {
+        impl Source<'_> {
+            pub(super) fn slot(name: &str) -> Option<Slot> {
                 match name {
-                    $(stringify!($name) => Some(&mut self.$name),)*
+                    $(stringify!($name) => Some(|source| &mut source.$name),)*
                     _ => None,
                 }
             }
