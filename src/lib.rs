@@ -35,6 +35,7 @@ mod job;
 mod kafka;
 mod lifetime;
 mod limits;
+mod mappings;
 mod outage;
 mod pipeline;
 mod projection;

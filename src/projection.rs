@@ -4,19 +4,20 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
-use ifnewer_connectors::{Mapping, MappingSettings, Registry};
+use ifnewer_connectors::{MappingSettings, Registry};
 use ifnewer_store::{Keyspace, Layout};
 use serde_aux::serde_introspection::serde_introspect;
 
 use crate::binding::{Connectors, Factory};
 use crate::config::{self, OnError, ProjectionSettings, Section};
+use crate::mappings::{ENTITIES, Mappings};
 use crate::template::KeyTemplate;
 use crate::topics::{self, Selector};
 
 pub(crate) struct Projection {
     pub name: String,
     pub settings: ProjectionSettings,
-    pub mapping: MappingSettings,
+    pub mappings: Mappings,
     pub topics: Selector,
     pub template: Option<KeyTemplate>,
     pub connector: Factory,
@@ -44,8 +45,8 @@ impl Projection {
         registry: &Registry,
         claims: Arc<Claims>,
     ) -> Result<Self> {
-        let (common, mapped) =
-            (serde_introspect::<ProjectionSettings>(), serde_introspect::<MappingSettings>());
+        let common = serde_introspect::<ProjectionSettings>();
+        let mapped = &[serde_introspect::<MappingSettings>(), &[ENTITIES]].concat()[..];
         let (shared, shaping) = section.split(common);
         let (mapping, own) = shaping.split(mapped);
         // A misspelt setting is the better explanation for a missing one.
@@ -79,7 +80,7 @@ impl Projection {
         let projection = Self {
             name,
             template: template.map_err(|problem| section.fault("key", problem))?,
-            mapping: mapping.read(&[])?,
+            mappings: Mappings::read(&mapping)?,
             notes_missed: sample.merges() && sample.key_is_id(),
             is_unordered: settings.connector != "debezium" || shape.get("version").is_some(),
             folds: sample.folds(),
@@ -102,8 +103,7 @@ impl Projection {
 
     /// The settings that do not go together. An error begins with one of them.
     fn check(&self) -> Result<(), String> {
-        let (settings, mapping) = (&self.settings, &self.mapping);
-        Mapping::new(mapping)?;
+        let settings = &self.settings;
         settings
             .check_tombstone_ttl(None)
             .map_err(|problem| format!("tombstone_ttl: {problem}"))?;
@@ -119,6 +119,10 @@ impl Projection {
             .is_some_and(|jitter| settings.ttl.is_none_or(|ttl| ttl.0 <= jitter.0))
         {
             Some("ttl_jitter: it needs a longer ttl".into())
+        } else if self.mappings.has_entities() && self.only_entity().is_some() {
+            Some(format!(
+                "{ENTITIES}: this projection has one entity; give it the mapping directly"
+            ))
         } else if self.folds && settings.on_error != OnError::Stop {
             fold("on_error", "and must not go on without one; only \"stop\" is allowed")
         } else if self.folds && settings.allow_partial_view {
@@ -126,8 +130,8 @@ impl Projection {
         } else if self.folds {
             let removing = [
                 ("ttl", settings.ttl.is_some()),
-                ("expires_at", mapping.expires_at.is_some()),
-                ("filter", mapping.filter.is_some()),
+                ("expires_at", self.expires_by_column()),
+                ("filter", self.mappings.all.iter().any(|mapping| mapping.filter.is_some())),
             ];
             removing
                 .into_iter()
@@ -139,10 +143,14 @@ impl Projection {
         fault.map_or(Ok(()), Err)
     }
 
+    fn expires_by_column(&self) -> bool {
+        self.mappings.all.iter().any(|mapping| mapping.expires_at.is_some())
+    }
+
     /// Where an older record can have a later expiry, the version must outlive the row.
     pub(crate) fn layout(&self) -> Layout {
         let is_fenced =
-            self.mapping.expires_at.is_some() || self.settings.ttl.is_some() && self.is_unordered;
+            self.expires_by_column() || self.settings.ttl.is_some() && self.is_unordered;
         match self.settings.layout {
             config::Layout::Entry if is_fenced => Layout::FencedEntry,
             config::Layout::Entry => Layout::Entry,
@@ -205,7 +213,9 @@ impl Projection {
 
     /// The keyspaces that `topic` feeds, unless another table or projection writes them.
     pub(crate) fn claim(&self, topic: &str) -> Result<Vec<Keyspace>> {
-        let keyspaces = self.keyspaces(&self.entity_of(topic))?;
+        let entity = self.entity_of(topic);
+        self.mappings.index_of(&entity)?;
+        let keyspaces = self.keyspaces(&entity)?;
         let rest = self.template.as_ref().map_or_else(|| "*".into(), KeyTemplate::to_string);
         let mut claims = crate::lock(&self.claims.0);
         for keys in keyspaces.iter().map(|keyspace| format!("{}{rest}", keyspace.prefix())) {

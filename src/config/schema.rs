@@ -5,6 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::{Config, ProjectionSettings, Root};
+use crate::mappings::ENTITIES;
 
 impl Config {
     /// The JSON Schema of a configuration with the built-in connectors.
@@ -27,6 +28,11 @@ impl Config {
             {
                 projection["properties"][setting] = schema.clone();
             }
+            projection["properties"][ENTITIES] = json!({
+                "description": "More mapping for single entities, where each table is one.",
+                "type": "object",
+                "additionalProperties": mapping,
+            });
             projection["properties"]["connector"] = json!({ "const": name });
             projection
         });

@@ -30,17 +30,17 @@ pub(crate) struct Decoder(Vec<Worker>);
 struct Worker {
     projection: Arc<Projection>,
     connector: Box<dyn Connector>,
-    mapping: Option<Mapping>,
+    mappings: Vec<Option<Mapping>>,
 }
 
 impl Decoder {
     pub(crate) fn new(projection: &Arc<Projection>, threads: usize) -> Result<Self> {
         let worker = |_| {
-            let mapping = Mapping::new(&projection.mapping).map_err(|problem| anyhow!(problem))?;
+            let mappings: Result<_, _> = projection.mappings.all.iter().map(Mapping::new).collect();
             Ok(Worker {
                 projection: projection.clone(),
                 connector: (projection.connector)()?,
-                mapping,
+                mappings: mappings.map_err(|problem| anyhow!(problem))?,
             })
         };
         (0..threads).map(worker).collect::<Result<_>>().map(Self)
@@ -99,7 +99,8 @@ impl Worker {
         record: &Record<'_>,
         chunk: &mut Chunk,
     ) -> Result<Decoded, String> {
-        let Self { projection, connector, mapping } = self;
+        let Self { projection, connector, mappings } = self;
+        let mapping = &mut mappings[partition.topic.mapping];
         let (first, text_len) = (chunk.items.len(), chunk.text.len());
         let (mut role, mut refusal) = (Role::Other, None);
         let result = limits::check_record(record).and_then(|()| {

@@ -19,6 +19,8 @@ pub(crate) struct Topic {
     /// Tells this topic from an earlier one of the same name.
     pub id: String,
     pub keyspaces: Vec<Keyspace>,
+    /// Which of the projection's mappings applies.
+    pub mapping: usize,
     tombstone_ttl_ms: AtomicI64,
 }
 
@@ -35,13 +37,20 @@ impl Topic {
             name: name.to_owned(),
             id,
             keyspaces,
+            mapping: projection.mappings.index_of(&projection.entity_of(name))?,
             tombstone_ttl_ms: millis(ttl).into(),
         }))
     }
 
     /// A topic that is read, but feeds no keys.
     pub(crate) fn unprojected(name: String) -> Self {
-        Self { id: name.clone(), name, keyspaces: Vec::new(), tombstone_ttl_ms: 0.into() }
+        Self {
+            id: name.clone(),
+            name,
+            keyspaces: Vec::new(),
+            mapping: 0,
+            tombstone_ttl_ms: 0.into(),
+        }
     }
 
     pub(crate) fn log(&self, partition: i32) -> Log {

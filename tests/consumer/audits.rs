@@ -61,7 +61,7 @@ fn each_kind_of_difference_is_listed_and_repaired() {
 }
 
 #[test]
-fn a_flushed_redis_is_rebuilt_in_parts_and_in_every_layout() {
+fn a_flushed_redis_is_rebuilt_in_every_layout() {
     for layout in ["entry", "string", "hash"] {
         let (topic, mut table) = (Topic::new(2), Table::new(2));
         let product = Product::on(&topic.name, &format!("layout = '{layout}'"));

@@ -1,5 +1,7 @@
 //! One projection over many tables.
 
+use serde_json::json;
+
 use crate::rig::{Product, Table, Topic, assert_mentions};
 use crate::support::unique;
 
@@ -42,4 +44,41 @@ fn two_tables_that_would_share_an_entity_are_refused() {
     );
     product.set("PROJECTIONS__ITEM__ENTITY", "{schema}_{table}").until_end().finish();
     assert_eq!(product.rows_at("shop:archive_orders:v1:").len(), 1);
+}
+
+#[test]
+fn an_entity_adds_its_own_mapping_and_a_misspelt_one_is_refused() {
+    let database = unique("db");
+    for table in ["orders", "users"] {
+        let mut rows = Table::new(1);
+        for id in 1..=3 {
+            rows.put_with(id, json!({ "email": "a@example.com", "pin": 7, "note": "n" }));
+        }
+        Topic::named(&format!("{database}.public.{table}"), 1, &[]).send(&rows.news());
+    }
+    let with = |entities: &str| {
+        let shared = "mask = ['pin']\ndrop = ['rev']\nfilter = 'id != 1'";
+        Product::on(&format!("{database}.*"), &format!("{shared}\n{entities}"))
+    };
+    let own = "{ keep = ['id', 'rev', 'email', 'pin'], mask = ['email'], filter = 'id != 2' }";
+
+    let product = with(&format!("entities.users = {own}"));
+    product.until_end().finish();
+    let order = |id| json!({ "id": id, "email": "a@example.com", "pin": "***", "note": "n" });
+    assert_eq!(json!(product.rows_at("shop:orders:v1:")), json!({ "2": order(2), "3": order(3) }));
+    assert_eq!(
+        json!(product.rows_at("shop:users:v1:")),
+        json!({ "3": { "id": 3, "email": "***", "pin": "***" } })
+    );
+
+    let product = with(&format!("entities.user = {own}"));
+    assert_mentions(&product.until_end().fail(), &[r#"has "user" and not "users""#]);
+    assert!(product.rows_at("shop:users:v1:").is_empty());
+
+    let product = with(&format!("entities.user = {own}\nentities.users = {{}}"));
+    product.until_end().finish();
+    assert_eq!(product.rows_at("shop:users:v1:").len(), 2);
+
+    let refusal = with("entities.users.masc = ['email']").until_end().fail();
+    assert_mentions(&refusal, &["entities.users.masc", r#"did you mean "mask""#]);
 }
