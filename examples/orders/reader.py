@@ -10,7 +10,8 @@ import redis
 
 def read_orders(client: redis.Redis, ids: list[str]) -> dict[str, Any]:
     entries = cast(list[bytes | None], client.mget(f"shop:order:v1:{id}" for id in ids))
-    return {id: json.loads(entry or "{}").get("value") for id, entry in zip(ids, entries)}
+    rows = (json.loads(entry or "{}").get("value") for entry in entries)
+    return dict(zip(ids, rows, strict=True))
 
 
 if __name__ == "__main__":
