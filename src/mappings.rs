@@ -19,8 +19,6 @@ pub(crate) struct Mappings {
 impl Mappings {
     pub(crate) fn read(section: &Section) -> Result<Self> {
         let (entities, shared) = section.split(&[ENTITIES]);
-        // `children` passes over a value that is not a table.
-        entities.read::<BTreeMap<String, BTreeMap<String, serde_json::Value>>>(&[])?;
         let mut mappings = Self { all: Vec::new(), by_entity: BTreeMap::new() };
         mappings.add(&shared, shared.read(&[])?)?;
         for (entity, own) in entities.children(ENTITIES)? {

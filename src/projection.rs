@@ -211,10 +211,11 @@ impl Projection {
         Ok(())
     }
 
-    /// The keyspaces that `topic` feeds, unless another table or projection writes them.
-    pub(crate) fn claim(&self, topic: &str) -> Result<Vec<Keyspace>> {
+    /// The keyspaces that `topic` feeds, unless another table or projection writes them, and which
+    /// mapping it has.
+    pub(crate) fn claim(&self, topic: &str) -> Result<(Vec<Keyspace>, usize)> {
         let entity = self.entity_of(topic);
-        self.mappings.index_of(&entity)?;
+        let mapping = self.mappings.index_of(&entity)?;
         let keyspaces = self.keyspaces(&entity)?;
         let rest = self.template.as_ref().map_or_else(|| "*".into(), KeyTemplate::to_string);
         let mut claims = crate::lock(&self.claims.0);
@@ -235,7 +236,7 @@ impl Projection {
                 );
             }
         }
-        Ok(keyspaces)
+        Ok((keyspaces, mapping))
     }
 
     /// Topics that are named in full may be one table's, under two prefixes.

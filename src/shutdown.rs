@@ -8,6 +8,12 @@ use std::time::Duration;
 pub struct Shutdown(Arc<(Mutex<bool>, Condvar)>);
 
 impl Shutdown {
+    /// Fails work that was meant to reach its end, once a shutdown is requested.
+    pub(crate) fn check(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.is_requested(), "interrupted before the end");
+        Ok(())
+    }
+
     /// Makes the request. It returns at once.
     pub fn request(&self) {
         *crate::lock(&self.0.0) = true;

@@ -31,8 +31,7 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
     let is_by_number = spill.is_by_number;
     let findings = audit.compare(job, &survey, spill)?;
 
-    let mut keyspaces: Vec<_> =
-        survey.stretches.iter().flat_map(|stretch| &stretch.topic.keyspaces).collect();
+    let mut keyspaces: Vec<_> = survey.keyspaces().collect();
     keyspaces.sort_unstable_by_key(|keyspace| keyspace.prefix());
     keyspaces.dedup();
     let mut others = 0;

@@ -101,11 +101,9 @@ impl Audit<'_> {
     async fn has_other_logs(&self, survey: &Survey) -> Result<bool> {
         let known: Vec<_> =
             survey.stretches.iter().map(|stretch| stretch.topic.log(stretch.number)).collect();
-        for stretch in survey.stretches.iter().filter(|stretch| stretch.number == 0) {
-            for keyspace in &stretch.topic.keyspaces {
-                if self.job.notes().has_logs_besides(keyspace, &known).await? {
-                    return Ok(true);
-                }
+        for keyspace in survey.keyspaces() {
+            if self.job.notes().has_logs_besides(keyspace, &known).await? {
+                return Ok(true);
             }
         }
         Ok(false)
@@ -126,7 +124,7 @@ impl Audit<'_> {
         }
         let total = shares.len() as u64;
         for (done, share) in (1..).zip(shares) {
-            anyhow::ensure!(!job.shutdown.is_requested(), "interrupted before the end");
+            job.shutdown.check()?;
             expectation.for_each_part(&share, &mut |keys| {
                 job.runtime.block_on(job.in_time(comparison.check(keys)))?
             })?;

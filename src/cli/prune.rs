@@ -49,12 +49,8 @@ pub(super) fn execute(
             behind == 0,
             "the consumers are {behind} records behind; let ifnewer run catch up, then prune again"
         );
-        tombstone_ttl = survey
-            .stretches
-            .iter()
-            .map(|stretch| stretch.topic.tombstone_ttl())
-            .max()
-            .unwrap_or(tombstone_ttl);
+        tombstone_ttl =
+            survey.topics().map(|topic| topic.tombstone_ttl()).max().unwrap_or(tombstone_ttl);
     }
 
     let sweep = |is_dry_run| {

@@ -35,7 +35,7 @@ pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
             "{} of the partitions stopped before their end",
             summary.stopped
         );
-        ensure!(!app.shutdown.is_requested(), "interrupted before the end");
+        app.shutdown.check()?;
     }
     Ok(true)
 }

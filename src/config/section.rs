@@ -22,8 +22,13 @@ impl Section {
 
     /// The tables inside the table `name`.
     pub(crate) fn children(&self, name: &str) -> Result<Vec<(String, Self)>> {
-        let Some(ValueKind::Table(children)) = self.table.get(name).map(|value| &value.kind) else {
-            return Ok(Vec::new());
+        let not_a_table = |setting: &str| {
+            self.fault(setting, format_args!("expected a table, as in [{}{name}.NAME]", self.path))
+        };
+        let children = match self.table.get(name).map(|value| &value.kind) {
+            None => return Ok(Vec::new()),
+            Some(ValueKind::Table(children)) => children,
+            Some(_) => return Err(not_a_table(name)),
         };
         let child = |(key, value): (&String, &Value)| match &value.kind {
             ValueKind::Table(table) => {
@@ -37,10 +42,7 @@ impl Section {
                     },
                 ))
             }
-            _ => Err(self.fault(
-                &format!("{name}.{key}"),
-                format_args!("expected a table, as in [{}{name}.NAME]", self.path),
-            )),
+            _ => Err(not_a_table(&format!("{name}.{key}"))),
         };
         children.iter().map(child).collect()
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, bail};
 use ifnewer_store::Log;
 
 use super::assignment::{Assignment, Held};
@@ -133,7 +133,7 @@ impl Ranges {
     pub(crate) fn for_each(&self, mut each: impl FnMut(Owned) -> Result<()>) -> Result<()> {
         let mut cursor = self.open()?;
         while cursor.open > 0 {
-            ensure!(!self.shutdown.is_requested(), "interrupted before the end");
+            self.shutdown.check()?;
             if let Some((partition, message)) = cursor
                 .next(TICK)?
                 .filter(|(partition, message)| message.offset() >= partition.start)

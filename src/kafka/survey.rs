@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use ifnewer_store::Log;
+use ifnewer_store::{Keyspace, Log};
 use jiff::Timestamp;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::{Offset, TopicPartitionList};
@@ -111,23 +111,25 @@ impl Survey {
                 .sum(),
             rate,
         );
-        let topics = || {
-            survey
-                .stretches
-                .iter()
-                .filter(|stretch| stretch.number == 0)
-                .map(|stretch| &stretch.topic)
-        };
-        let shortest = topics().map(|topic| topic.tombstone_ttl()).min().unwrap_or(lease);
+        let shortest = survey.topics().map(|topic| topic.tombstone_ttl()).min().unwrap_or(lease);
         let job = Job { deadline: began.checked_add(lease.max(shortest)), ..job.clone() };
         if lease <= shortest {
             return Ok((survey, job, lease));
         }
-        for keyspace in topics().flat_map(|topic| &topic.keyspaces) {
+        for keyspace in survey.keyspaces() {
             job.runtime.block_on(job.notes().hold_tombstones(keyspace, lease))?;
         }
         // The deletes from before the hold must be within the ends.
         Ok((Self::take(kafka, &job, entity)?, job, lease))
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Topic> {
+        self.stretches.iter().filter(|stretch| stretch.number == 0).map(|stretch| &*stretch.topic)
+    }
+
+    /// One that several topics feed comes once for each.
+    pub(crate) fn keyspaces(&self) -> impl Iterator<Item = &Keyspace> {
+        self.topics().flat_map(|topic| &topic.keyspaces)
     }
 
     fn ask<T>(&self, request: impl Fn(&Catalog, &[Place]) -> Result<T, Failure>) -> Result<T> {

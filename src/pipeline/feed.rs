@@ -124,12 +124,12 @@ impl<M: Incoming> Feed<M> {
         shutdown: &Shutdown,
         attempt: fn(&mut Self, Duration) -> Result<bool>,
     ) -> Result<()> {
-        while !shutdown.is_requested() {
+        loop {
+            shutdown.check()?;
             if attempt(self, TICK)? {
                 return Ok(());
             }
         }
-        bail!("interrupted before the end")
     }
 
     fn decode(&mut self, patience: Duration) -> bool {

@@ -32,12 +32,13 @@ impl Topic {
         id: String,
         kept: Option<Duration>,
     ) -> Result<Arc<Self>> {
-        let (keyspaces, ttl) = (projection.claim(name)?, projection.settings.tombstone_ttl(kept));
+        let ((keyspaces, mapping), ttl) =
+            (projection.claim(name)?, projection.settings.tombstone_ttl(kept));
         Ok(Arc::new(Self {
             name: name.to_owned(),
             id,
             keyspaces,
-            mapping: projection.mappings.index_of(&projection.entity_of(name))?,
+            mapping,
             tombstone_ttl_ms: millis(ttl).into(),
         }))
     }

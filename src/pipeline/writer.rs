@@ -206,10 +206,11 @@ impl<'j> Writer<'j> {
                     winner = Some(index);
                 }
                 Err(refusal) => {
-                    if !matches!(refusal, Refusal::Missed(_)) {
-                        state.missed.push(step.fault(refusal.clone()).place());
+                    let fault = step.fault(refusal);
+                    if !matches!(fault.refusal, Refusal::Missed(_)) {
+                        state.missed.push(fault.place());
                     }
-                    batch.faults.push(step.fault(refusal));
+                    batch.faults.push(fault);
                 }
             }
         }

@@ -79,6 +79,10 @@ fn an_entity_adds_its_own_mapping_and_a_misspelt_one_is_refused() {
     product.until_end().finish();
     assert_eq!(product.rows_at("shop:users:v1:").len(), 2);
 
+    assert_mentions(
+        &with("entities = 'users'").until_end().fail(),
+        &["entities", "expected a table"],
+    );
     let refusal = with("entities.users.masc = ['email']").until_end().fail();
     assert_mentions(&refusal, &["entities.users.masc", r#"did you mean "mask""#]);
 }
