@@ -12,6 +12,7 @@ const UNCHANGED: &str = "__debezium_unavailable_value";
 fn each_kind_of_difference_is_listed_and_repaired() {
     let (topic, mut table) = (Topic::new(2), Table::new(2));
     let product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     let key = |id: i32| format!("shop:item:v1:{id}");
     topic.send(
         &table
@@ -58,6 +59,7 @@ fn each_kind_of_difference_is_listed_and_repaired() {
     let mut rows = product.rows();
     assert!(rows.remove("99").is_some(), "a key that the topic does not mention stays");
     assert_eq!(rows, table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
@@ -122,6 +124,7 @@ fn live_traffic_raises_no_alarm_and_is_never_undone() {
 fn a_new_mask_is_noticed_and_applied_by_repair() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let mut product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     topic.send(
         &table.put_with(1, json!({ "pin": "1234" })).put_with(2, json!({ "pin": "1" })).news(),
     );
@@ -137,6 +140,7 @@ fn a_new_mask_is_noticed_and_applied_by_repair() {
     );
     assert_eq!(json!(product.rows()), json!({ "1": { "id": 1, "rev": 1, "pin": "***" } }));
     assert!(!product.until_end().finish().contains("--repair"));
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]

@@ -11,6 +11,7 @@ const UNCHANGED: &str = "__debezium_unavailable_value";
 fn skip_resumes_a_running_consumer_and_names_the_key() {
     let (topic, mut table) = (Topic::new(2), Table::new(2));
     let product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     let consumer = product.start(&["run"]);
     topic.send(&table.put_with(0, json!({ "body": "old" })).news());
     let outdated = table.rows["0"].clone();
@@ -45,6 +46,7 @@ fn skip_resumes_a_running_consumer_and_names_the_key() {
     );
     product.await_rows(&table.rows);
     assert_mentions(&product.start(&command).fail(), &["passed offset 1"]);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
@@ -54,6 +56,7 @@ fn a_replay_merges_nothing_between_two_bad_records() {
         Product::on(&topic.name, "on_error = 'skip'"),
         vec![Line::new(json!({ "id": 1 }), "garbage")],
     );
+    let history = History::record(&product.redis);
     let whole = table.put_with(1, json!({ "body": "old" })).news();
     topic.send(
         &[whole, garbage.clone(), table.put_with(1, json!({ "body": UNCHANGED })).news(), garbage]
@@ -62,12 +65,14 @@ fn a_replay_merges_nothing_between_two_bad_records() {
     product.until_end().finish();
     product.start(&["replay", "item"]).finish();
     assert_eq!(product.rows()["1"]["rev"], 1);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
 fn on_error_skip_counts_and_logs() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "on_error = 'skip'");
+    let history = History::record(&product.redis);
     let keyless = Line { key: None, ..Table::new(1).put(5).log[0].clone() };
     let lines = table.put(1).put(1).news();
     topic.send(
@@ -78,6 +83,7 @@ fn on_error_skip_counts_and_logs() {
     assert_mentions(&output, &["offset 2 is bad", "no key", "1 stale, 0 passed over, 101 bad"]);
     assert!(output.lines().count() < 30);
     assert_eq!(product.rows(), table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]

@@ -30,6 +30,7 @@ fn compacted(deletes_kept_ms: &str) -> Topic {
 fn falling_behind_retention_stops_the_partition() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     topic.send(&table.put_all(0..3).news());
     product.until_end().finish();
     topic.send(&table.delete(1).news());
@@ -43,6 +44,7 @@ fn falling_behind_retention_stops_the_partition() {
     }
     topic.reset(&product.item_group(), 5);
     product.until_end().finish();
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
@@ -69,6 +71,7 @@ fn records_that_expire_during_an_outage_stop_the_partition() {
 fn falling_behind_a_compacted_topics_deletes_stops_the_partition() {
     let (topic, mut table) = (compacted("500"), Table::new(1));
     let mut product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     topic.send(&table.put_all(0..3).news());
     product.until_end().finish();
     topic.send(&table.delete(1).news());
@@ -83,6 +86,7 @@ fn falling_behind_a_compacted_topics_deletes_stops_the_partition() {
     product.redis.run::<()>(&["FLUSHALL"]);
     product.rerun();
     assert_eq!(product.rows(), table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
@@ -197,6 +201,7 @@ fn added_partitions_are_read_and_keys_may_move_to_them() {
 fn retention_is_held_against_the_tombstones() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let mut product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     let consumer = product.start(&["run"]);
     topic.send(&table.put(1).news());
     product.await_rows(&table.rows);
@@ -208,6 +213,7 @@ fn retention_is_held_against_the_tombstones() {
 
     let output = product.set("PROJECTIONS__ITEM__TOMBSTONE_TTL", "30d").until_end().fail();
     assert_mentions(&output, &["tombstone_ttl", "shorter than the replay window", "replay_window"]);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 impl Topic {

@@ -64,6 +64,7 @@ fn a_reset_of_the_groups_offsets_or_a_new_group_revives_nothing() {
 fn a_replay_has_a_start_a_dry_run_and_an_end_at_the_group() {
     let (topic, mut table) = (Topic::new(2), Table::new(2));
     let product = Product::on(&topic.name, "");
+    let history = History::record(&product.redis);
     topic.send(&table.put_all(0..10).delete(0).news());
     assert_mentions(&product.start(&["replay", "item"]).fail(), &["no offsets"]);
     product.until_end().finish();
@@ -82,6 +83,7 @@ fn a_replay_has_a_start_a_dry_run_and_an_end_at_the_group() {
     assert_eq!([&since["written"], &since["deleted"], &since["stale"]], [3, 1, 2]);
     assert_eq!(replay(&[])["written"], 5);
     assert_eq!((product.rows(), topic.committed(&product.item_group())), (consumed, committed));
+    history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
