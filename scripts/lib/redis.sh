@@ -3,6 +3,9 @@
 
 install_redis() {
     need redis-server redis-server
+    # Tests start these two themselves.
+    cached "$CACHE/redis-8" conda_install "$CACHE/redis-8" redis-server=8
+    cached "$CACHE/valkey" conda_install "$CACHE/valkey" valkey-server
 }
 
 # launch_redis NAME PORT [OPTION...]
@@ -16,6 +19,8 @@ start_redis() {
     port=$(free_port)
     launch_redis redis "$port"
     variable REDIS_URL "redis://127.0.0.1:$port"
+    variable REDIS_8_SERVER "$CACHE/redis-8/bin/redis-server"
+    variable VALKEY_SERVER "$CACHE/valkey/bin/valkey-server"
 }
 
 install_redis_cluster() {

@@ -1,11 +1,19 @@
 //! What the test binaries share.
-#![allow(dead_code, reason = "each binary uses a part")]
+#![allow(dead_code, unused_imports, reason = "each binary uses a part")]
 
 mod process;
+mod proxy;
+mod sentinels;
+mod server;
+mod shards;
 
 use std::time::{Duration, Instant};
 
 pub use process::Process;
+pub use proxy::Proxy;
+pub use sentinels::Sentinels;
+pub use server::{Flavour, Redis, free_port};
+pub use shards::Shards;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -3,17 +3,14 @@
 mod capture;
 mod history;
 mod product;
-mod proxy;
 mod records;
-mod server;
 mod topic;
 
+pub use crate::support::{Proxy, Redis};
 pub use capture::Capture;
 pub use history::History;
 pub use product::{Product, Rows};
-pub use proxy::Proxy;
 pub use records::{Line, Table, now_ms};
-pub use server::Redis;
 pub use topic::Topic;
 
 #[track_caller]
