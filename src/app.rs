@@ -63,8 +63,10 @@ impl App {
         let workers = projections.len().min(cores);
         Ok(Self {
             projections,
-            store: Store::redis(config.redis.url.expose())
-                .map_err(|error| root.fault("redis.url", error))?,
+            store: Store::redis_with(&config.redis).map_err(|error| match error {
+                ifnewer_store::Error::Url(_) => root.fault("redis.url", error),
+                _ => root.fault_from("redis", error),
+            })?,
             shutdown: Shutdown::default(),
             runtime: tokio::runtime::Builder::new_multi_thread()
                 .worker_threads(workers)

@@ -11,6 +11,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use ifnewer_connectors::{List, RegistrySettings, Secret};
+use ifnewer_store::RedisOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -21,7 +22,7 @@ pub(crate) use self::section::{Section, advice};
 /// A whole configuration, checked except for the settings of each connector.
 pub struct Config {
     pub(crate) kafka: Option<KafkaSettings>,
-    pub(crate) redis: RedisSettings,
+    pub(crate) redis: RedisOptions,
     pub(crate) registry: RegistrySettings,
     pub(crate) decode_threads: Option<NonZero<usize>>,
     pub(crate) root: Section,
@@ -31,7 +32,7 @@ pub struct Config {
 #[serde(deny_unknown_fields)]
 struct Root {
     kafka: Option<KafkaSettings>,
-    redis: RedisSettings,
+    redis: RedisOptions,
     #[serde(default)]
     registry: RegistrySettings,
     /// How many threads decode for each projection. By default one less than the cores, at most 8.
@@ -51,13 +52,6 @@ pub(crate) struct KafkaSettings {
     #[serde(default)]
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub properties: BTreeMap<String, Secret>,
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct RedisSettings {
-    /// `redis://[[user]:password@]host[:port][/db]`, of one node or of any node of a Cluster.
-    pub url: Secret,
 }
 
 impl Config {

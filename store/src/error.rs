@@ -21,10 +21,33 @@ pub enum Error {
     },
     /// The URL cannot be used. The message never repeats it, as it may hold a password.
     #[error(
-        "not a Redis URL ({0}); write redis://[[user]:password@]host[:port][/db], with any \
+        "not a Redis URL ({0}); write redis[s]://[[user]:password@]host[:port][/db], with any \
          / ? # @ % in the password percent-encoded"
     )]
     Url(String),
+    /// Another option cannot be used. The message begins with its name.
+    #[error("{0}")]
+    Setting(String),
+    /// Redis may drop any key to make room, which a store cannot bear.
+    #[error("Redis at {address} {}", eviction_advice(policy.as_deref()))]
+    Evicts {
+        /// The primary.
+        address: String,
+        /// Its `maxmemory-policy`, if that is known.
+        policy: Option<String>,
+    },
+}
+
+fn eviction_advice(policy: Option<&str>) -> String {
+    match policy {
+        Some(policy) => format!(
+            "has maxmemory-policy {policy}, and so may evict a store's rows; set it to noeviction \
+             or to a volatile one"
+        ),
+        None => "does not show its maxmemory-policy; if you know that it is noeviction or a \
+                 volatile one, set assume_maxmemory_policy to it"
+            .into(),
+    }
 }
 
 /// A key whose content cannot be ordered against a write. The key is left as it was.

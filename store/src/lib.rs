@@ -16,20 +16,25 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
 //! ```
 
+mod checkpoint;
 mod entry;
 mod error;
 mod key;
 mod layout;
 mod memory;
 mod redis;
+mod secret;
+pub mod settings;
 mod store;
 mod version;
 mod write;
 
+pub use checkpoint::{Checkpoint, Claim};
 pub use entry::{Entry, Versioned};
 pub use error::{Conflict, Error};
 pub use key::{IdBuilder, InvalidName, Keyspace};
 pub use layout::Layout;
+pub use redis::{Eviction, RedisOptions, SentinelOptions};
 pub use store::{Scan, Store};
 pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
 pub use write::{Condition, Outcome, Write};

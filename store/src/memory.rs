@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::{Conflict, Entry, Layout, Outcome, Write, entry};
+use crate::{Checkpoint, Conflict, Entry, Layout, Log, Outcome, Write, entry};
 
 const PAGE: usize = 1000;
 
@@ -19,6 +19,7 @@ struct Keys {
     held: BTreeMap<String, Held>,
     /// Expired keys are dropped whenever the map has doubled since they last were.
     next_cleaning: usize,
+    checkpoints: foldhash::HashMap<(String, Log), Checkpoint>,
 }
 
 #[derive(Debug)]
@@ -91,6 +92,16 @@ impl Memory {
 
     pub(crate) fn time_to_live(&self, key: &str) -> Option<Duration> {
         self.keys().get(key)?.value_deadline?.checked_duration_since(Instant::now())
+    }
+
+    pub(crate) fn checkpoints(&self, group: &str, logs: &[Log]) -> Vec<Option<Checkpoint>> {
+        let keys = self.keys();
+        logs.iter().map(|&log| keys.checkpoints.get(&(group.to_owned(), log)).copied()).collect()
+    }
+
+    pub(crate) fn set_checkpoints(&self, group: &str, checkpoints: &[(Log, Checkpoint)]) {
+        let named = checkpoints.iter().map(|&(log, to)| ((group.to_owned(), log), to));
+        self.keys().checkpoints.extend(named);
     }
 
     /// The next keys with `prefix`, in order.

@@ -5,7 +5,9 @@ use serde_json::value::RawValue;
 
 use crate::memory::Memory;
 use crate::redis::{Cursor, Redis};
-use crate::{Conflict, Entry, Error, Layout, Outcome, Version, Versioned, Write};
+use crate::{
+    Conflict, Entry, Error, Eviction, Layout, Outcome, RedisOptions, Version, Versioned, Write,
+};
 
 /// Versioned entries in Redis or in memory. Clones share connections and content.
 ///
@@ -13,11 +15,11 @@ use crate::{Conflict, Entry, Error, Layout, Outcome, Version, Versioned, Write};
 /// whole is not. Nothing is retried after a call has returned.
 #[derive(Clone)]
 pub struct Store {
-    backend: Arc<Backend>,
+    pub(crate) backend: Arc<Backend>,
     layout: Layout,
 }
 
-enum Backend {
+pub(crate) enum Backend {
     Redis(Box<Redis>),
     Memory(Memory),
 }
@@ -30,8 +32,13 @@ impl Store {
     ///
     /// It connects on first use, and again after a failure.
     pub fn redis(url: &str) -> Result<Self, Error> {
+        Self::redis_with(&RedisOptions::new(url))
+    }
+
+    /// The same with Sentinel, certificates, a password from a file, or waiting for replicas.
+    pub fn redis_with(options: &RedisOptions) -> Result<Self, Error> {
         Ok(Self {
-            backend: Arc::new(Backend::Redis(Box::new(Redis::new(url)?))),
+            backend: Arc::new(Backend::Redis(Box::new(Redis::new(options)?))),
             layout: Layout::Entry,
         })
     }
@@ -51,6 +58,14 @@ impl Store {
         match &*self.backend {
             Backend::Redis(redis) => redis.ping().await,
             Backend::Memory(_) => Ok(()),
+        }
+    }
+
+    /// What the primaries may evict. It is [`Error::Evicts`] if that is any key, or is not known.
+    pub async fn eviction(&self) -> Result<Eviction, Error> {
+        match &*self.backend {
+            Backend::Redis(redis) => redis.eviction().await,
+            Backend::Memory(_) => Ok(Eviction::Nothing),
         }
     }
 

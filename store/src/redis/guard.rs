@@ -187,4 +187,8 @@ impl Request for Guard<'_> {
     fn script(&self) -> Option<&'static Script> {
         Some(&SCRIPTS[self.layout as usize])
     }
+
+    fn is_write(&self) -> bool {
+        true
+    }
 }

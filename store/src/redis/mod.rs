@@ -1,8 +1,14 @@
 //! The Redis backend. It routes commands itself, because the client library can neither pipeline
 //! across slots nor be kept from resending a command in silence.
 
+mod checkpoint;
+mod dialer;
+mod discovery;
+mod eviction;
 mod guard;
+mod info;
 mod node;
+mod options;
 mod read;
 mod route;
 mod scan;
@@ -10,8 +16,12 @@ mod script;
 mod slot;
 mod topology;
 
+pub(crate) use self::checkpoint::Hold;
+use self::dialer::Dialer;
+use self::discovery::Discovery;
+pub use self::eviction::Eviction;
+pub use self::options::{RedisOptions, SentinelOptions};
 pub(crate) use self::scan::Cursor;
-use self::topology::Discovery;
 use crate::Error;
 
 pub(crate) struct Redis {
@@ -19,12 +29,12 @@ pub(crate) struct Redis {
 }
 
 impl Redis {
-    pub(crate) fn new(url: &str) -> Result<Self, Error> {
-        Ok(Self { discovery: Discovery::new(url)? })
+    pub(crate) fn new(options: &RedisOptions) -> Result<Self, Error> {
+        Ok(Self { discovery: Discovery::new(Dialer::new(options)?)? })
     }
 
     pub(crate) async fn ping(&self) -> Result<(), Error> {
-        let topology = self.discovery.current().await?;
+        let topology = self.discovery.confirmed().await?;
         for node in topology.primaries() {
             let reply = node.query::<()>(&redis::cmd("PING")).await;
             reply.inspect_err(|_| self.discovery.forget(&topology))?;

@@ -1,67 +1,101 @@
 //! The connection to one Redis server.
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Cmd, ConnectionInfo, FromRedisValue, RedisError, Value};
+use redis::{
+    AsyncConnectionConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue, RedisError, Value,
+};
 use tokio::sync::OnceCell;
 
+use super::dialer::{Dialer, Role};
+use super::info::Info;
+use super::script::Script;
 use crate::Error;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// Longer than the five seconds after which a blocked server starts to answer BUSY.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Replies that mean "not now".
 const PASSING: [&str; 11] = [
     "LOADING",
-    "READONLY",
     "BUSY",
     "OOM",
     "CLUSTERDOWN",
-    "MASTERDOWN",
     "TRYAGAIN",
     "NOREPLICAS",
     "MISCONF",
     "MOVED",
+    "ASK",
     "NOSCRIPT",
+    "UNBLOCKED",
 ];
+
+/// Replies that mean "no longer here".
+const DEMOTED: [&str; 3] = ["READONLY", "MASTERDOWN", "REDIRECT"];
+
+/// The same for some that have no code of their own.
+const PASSING_ERRORS: [&str; 3] =
+    ["max number of clients", "WAIT cannot be used with replica", "while the cluster is down"];
 
 /// Connects once. After a failure the node is replaced, never reconnected.
 pub(super) struct Node {
-    info: ConnectionInfo,
+    dialer: Arc<Dialer>,
+    pub address: ConnectionAddr,
+    role: Role,
     connection: OnceCell<MultiplexedConnection>,
+    is_broken: AtomicBool,
 }
 
 impl Node {
-    pub(super) fn new(info: ConnectionInfo) -> Self {
-        Self { info, connection: OnceCell::new() }
+    pub(super) fn new(dialer: &Arc<Dialer>, address: ConnectionAddr, role: Role) -> Self {
+        let (connection, is_broken) = Default::default();
+        Self { dialer: dialer.clone(), address, role, connection, is_broken }
     }
 
-    pub(super) fn info(&self) -> &ConnectionInfo {
-        &self.info
+    /// Another server of the same kind.
+    pub(super) fn neighbour(&self, address: ConnectionAddr) -> Self {
+        Self::new(&self.dialer, address, self.role)
     }
 
-    pub(super) fn address(&self) -> String {
-        self.info.addr().to_string()
+    pub(super) fn is_broken(&self) -> bool {
+        self.is_broken.load(Relaxed)
     }
 
     async fn connection(&self) -> Result<MultiplexedConnection, Error> {
         let connect = || async {
             let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(Some(CONNECT_TIMEOUT))
-                .set_response_timeout(Some(RESPONSE_TIMEOUT));
-            let client = redis::Client::open(self.info.clone())?;
-            client.get_multiplexed_async_connection_with_config(&config).await
+                .set_connection_timeout(Some(CONNECT_TIMEOUT.min(self.dialer.timeout())))
+                .set_response_timeout(Some(self.dialer.timeout()));
+            let client = self.dialer.client(&self.address, self.role)?;
+            let connection = client.get_multiplexed_async_connection_with_config(&config).await;
+            connection.map_err(|error| self.error(&error, false))
         };
-        let connection = self.connection.get_or_try_init(connect).await;
-        connection.cloned().map_err(|error| self.error(&error, false))
+        self.connection.get_or_try_init(connect).await.cloned()
     }
 
     /// Runs a command that changes no key.
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Error> {
         let reply = command.query_async(&mut self.connection().await?).await;
         reply.map_err(|error| self.error(&error, false))
+    }
+
+    /// The default sections, or this one.
+    pub(super) async fn info(&self, section: Option<&str>) -> Result<Info, Error> {
+        self.query(redis::cmd("INFO").arg(section)).await.map(Info)
+    }
+
+    /// Runs `command`, which calls `script`, on this server whatever its keys.
+    pub(super) async fn invoke(&self, script: &Script, command: &Cmd) -> Result<Value, Error> {
+        let mut connection = self.connection().await?;
+        let mut reply = command.query_async(&mut connection).await;
+        if reply.as_ref().is_err_and(|error| error.code() == Some("NOSCRIPT")) {
+            self.query::<()>(&script.load()).await?;
+            reply = command.query_async(&mut connection).await;
+        }
+        reply.map_err(|error| self.error(&error, true))
     }
 
     /// Sends the commands at once. An error reply is one of the values.
@@ -71,20 +105,72 @@ impl Node {
         replies.map_err(|error| self.error(&error, true))
     }
 
+    /// Waits until `wait_replicas` have what this connection has written.
+    pub(super) async fn await_replicas(&self) -> Result<(), Error> {
+        let wanted = self.dialer.options.wait_replicas;
+        if wanted == 0 {
+            return Ok(());
+        }
+        // WAIT holds up the connection, and several may be queued on it.
+        let patience = (self.dialer.timeout().as_millis() as u64 / 10).max(1);
+        let mut connection = self.connection().await?;
+        let reply = redis::cmd("WAIT").arg(wanted).arg(patience).query_async(&mut connection).await;
+        match reply.map_err(|error| self.error(&error, true))? {
+            count if wanted <= count => Ok(()),
+            count => Err(self.unavailable(
+                format!("{count} replicas have the write, and wait_replicas is {wanted}"),
+                true,
+            )),
+        }
+    }
+
+    pub(super) fn unavailable(&self, cause: impl Into<String>, may_have_landed: bool) -> Error {
+        let address = self.address.to_string();
+        Error::Unavailable { address, cause: cause.into(), may_have_landed }
+    }
+
+    pub(super) fn refused(&self, cause: impl Into<String>) -> Error {
+        Error::Refused { address: self.address.to_string(), cause: cause.into() }
+    }
+
     pub(super) fn error(&self, error: &RedisError, may_have_landed: bool) -> Error {
         let cause = match (error.code(), error.detail()) {
             (Some(code), Some(detail)) => format!("{code} {detail}"),
             _ => error.to_string(),
         };
-        let passing = match error.code() {
-            Some(code) => PASSING.contains(&code) || cause.contains("max number of clients"),
-            None => error.kind() != redis::ErrorKind::AuthenticationFailed,
-        };
-        let address = self.address();
-        if passing {
-            Error::Unavailable { address, cause, may_have_landed }
-        } else {
-            Error::Refused { address, cause }
+        match error.code() {
+            Some(code) if PASSING.contains(&code) => {}
+            Some(code) if DEMOTED.contains(&code) => self.give_up(),
+            Some(_) if PASSING_ERRORS.iter().any(|text| cause.contains(text)) => self.give_up(),
+            Some(_) => return self.refused(cause),
+            None if error.kind() == ErrorKind::AuthenticationFailed => {
+                return self.refused(format!("{cause}; check the user and the password"));
+            }
+            None => {
+                self.give_up();
+                if let Some(advice) = tls_advice(&cause) {
+                    return self.refused(format!("{cause}; {advice}"));
+                }
+            }
+        }
+        self.unavailable(cause, may_have_landed)
+    }
+
+    fn give_up(&self) {
+        let is_news = self.connection.initialized() && !self.is_broken.swap(true, Relaxed);
+        if is_news && self.role == Role::Data {
+            self.dialer.breaks.fetch_add(1, Relaxed);
         }
     }
+}
+
+/// For the failures of TLS that waiting does not mend. The client library passes on only their text.
+fn tls_advice(cause: &str) -> Option<&'static str> {
+    [
+        ("invalid peer certificate", "check ca_file, and that the certificate names this host"),
+        ("received fatal alert", "check cert_file and key_file"),
+        ("received corrupt message", "this port does not speak TLS, so write redis://"),
+    ]
+    .into_iter()
+    .find_map(|(sign, advice)| cause.contains(sign).then_some(advice))
 }

@@ -7,10 +7,11 @@ use futures_util::future::join_all;
 use redis::{Cmd, Pipeline, RedisError, Value};
 
 use super::Redis;
+use super::dialer::parse_beside;
 use super::node::Node;
 use super::script::Script;
 use super::slot::slot;
-use super::topology::{Topology, beside};
+use super::topology::Topology;
 use crate::Error;
 
 /// How often a batch follows slots that are on the move before it gives up.
@@ -27,6 +28,32 @@ pub(super) trait Request: Sync {
 
     /// The script that the commands call.
     fn script(&self) -> Option<&'static Script>;
+
+    /// Whether the replicas are waited for.
+    fn is_write(&self) -> bool {
+        false
+    }
+}
+
+/// One command about one key.
+struct Call<'a>(&'a str, &'a Cmd);
+
+impl Request for Call<'_> {
+    fn len(&self) -> usize {
+        1
+    }
+
+    fn key(&self, _: usize) -> &str {
+        self.0
+    }
+
+    fn take(&self, _: &mut [usize]) -> (usize, Cmd) {
+        (1, self.1.clone())
+    }
+
+    fn script(&self) -> Option<&'static Script> {
+        None
+    }
 }
 
 /// The commands for one node, and the keys that each carries.
@@ -80,6 +107,12 @@ struct Rest {
 }
 
 impl Redis {
+    /// Runs `command` on the primary of `key`.
+    pub(super) async fn call(&self, key: &str, command: &Cmd) -> Result<Value, Error> {
+        let mut answer = Value::Nil;
+        self.route(&Call(key, command), |_, reply| answer = reply).await.map(|()| answer)
+    }
+
     /// Runs `request`, and hands each command's reply to `absorb` with the indexes of its keys.
     pub(super) async fn route(
         &self,
@@ -127,7 +160,8 @@ impl Redis {
         let lanes = lanes(&topology, request, &last.again, last.migrating);
         let busy =
             || topology.primaries().iter().zip(&lanes).filter(|(_, lane)| !lane.calls.is_empty());
-        let replies = join_all(busy().map(|(node, lane)| node.send(&lane.pipeline))).await;
+        let replies =
+            join_all(busy().map(|(node, lane)| send(node, request, &lane.pipeline))).await;
 
         let mut rest = Rest { migrating: last.migrating, ..Rest::default() };
         let mut failure = None;
@@ -164,10 +198,11 @@ impl Rest {
             let mut reply = reply.extract_error();
             if let Err(error) = &reply
                 && let (Some("ASK"), Some((address, _))) = (error.code(), error.redirect_node())
-                && let Some(target) = redirected(node, address)
+                && let Some(target) = parse_beside(&node.address, address)
             {
-                importing.take_if(|known| known.address() != target.address());
-                reply = ask(importing.get_or_insert(target), request, command).await?;
+                importing.take_if(|known| known.address != target);
+                let target = importing.get_or_insert_with(|| node.neighbour(target));
+                reply = ask(target, request, command).await?;
             }
             let error = match reply {
                 Ok(reply) => {
@@ -179,7 +214,7 @@ impl Rest {
             match (error.code(), request.script()) {
                 (Some("NOSCRIPT"), Some(_)) if script_loaded => {}
                 (Some("NOSCRIPT"), Some(script)) => {
-                    node.query::<()>(&load(script)).await?;
+                    node.query::<()>(&script.load()).await?;
                     script_loaded = true;
                 }
                 (Some("MOVED"), _) => self.slots_moved = true,
@@ -193,9 +228,16 @@ impl Rest {
     }
 }
 
-fn redirected(from: &Node, address: &str) -> Option<Node> {
-    let (host, port) = address.rsplit_once(':')?;
-    Some(Node::new(beside(from.info(), host, port.parse().ok()?)))
+async fn send(
+    node: &Node,
+    request: &impl Request,
+    pipeline: &Pipeline,
+) -> Result<Vec<Value>, Error> {
+    let replies = node.send(pipeline).await?;
+    if request.is_write() && replies.iter().any(|reply| !matches!(reply, Value::ServerError(_))) {
+        node.await_replicas().await?;
+    }
+    Ok(replies)
 }
 
 /// Runs one command on the node that is importing its slot.
@@ -206,14 +248,8 @@ async fn ask(
 ) -> Result<Result<Value, RedisError>, Error> {
     let mut pipeline = Pipeline::new();
     if let Some(script) = request.script() {
-        pipeline.add_command(load(script));
+        pipeline.add_command(script.load());
     }
     pipeline.cmd("ASKING").add_command(command.clone());
-    Ok(node.send(&pipeline).await?.pop().unwrap_or(Value::Nil).extract_error())
-}
-
-fn load(script: &Script) -> Cmd {
-    let mut command = redis::cmd("SCRIPT");
-    command.arg("LOAD").arg(&script.source);
-    command
+    Ok(send(node, request, &pipeline).await?.pop().unwrap_or(Value::Nil).extract_error())
 }

@@ -8,4 +8,10 @@ impl Script {
     pub(super) fn new(source: String) -> Self {
         Self { sha: redis::Script::new(&source).get_hash().to_owned(), source }
     }
+
+    pub(super) fn load(&self) -> redis::Cmd {
+        let mut command = redis::cmd("SCRIPT");
+        command.arg("LOAD").arg(&self.source);
+        command
+    }
 }

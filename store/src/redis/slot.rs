@@ -10,9 +10,14 @@ pub(super) fn slot(key: &str) -> u16 {
     crc16::State::<crc16::XMODEM>::calculate(hashed.as_bytes()) % SLOTS as u16
 }
 
-/// The key that holds the version of `key`. Its hash tag is the lowest number in the slot of `key`,
-/// because `key` itself may hold braces.
+/// The key that holds the version of `key`. It has a hash tag of its own, because `key` itself may
+/// hold braces.
 pub(super) fn sibling(key: &str) -> String {
+    ["ifnewer:version:{", tag(slot(key)), "}:", key].concat()
+}
+
+/// The lowest number that is in the slot.
+pub(super) fn tag(of_slot: u16) -> &'static str {
     static TAGS: LazyLock<Vec<String>> = LazyLock::new(|| {
         let (mut tags, mut missing) = (vec![String::new(); SLOTS], SLOTS);
         let mut numbers = (0_u32..).map(|number| number.to_string());
@@ -24,5 +29,5 @@ pub(super) fn sibling(key: &str) -> String {
         }
         tags
     });
-    ["ifnewer:version:{", &TAGS[usize::from(slot(key))], "}:", key].concat()
+    &TAGS[usize::from(of_slot) % SLOTS]
 }

@@ -5,9 +5,10 @@ use std::marker::PhantomData;
 use std::ops::Deref;
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::de::{self, DeserializeOwned, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+
+pub use crate::secret::Secret;
 
 /// A list, a single item, or items with commas between them.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,7 +20,8 @@ impl<T> Default for List<T> {
     }
 }
 
-impl<T: JsonSchema> JsonSchema for List<T> {
+#[cfg(feature = "schema")]
+impl<T: schemars::JsonSchema> schemars::JsonSchema for List<T> {
     fn inline_schema() -> bool {
         true
     }
@@ -85,9 +87,9 @@ fn parse<T: DeserializeOwned, E: de::Error>(item: &str) -> Result<T, E> {
 }
 
 /// A duration with a unit, above zero.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(try_from = "String")]
-#[schemars(with = "String")]
 pub struct Span(pub Duration);
 
 impl TryFrom<String> for Span {
