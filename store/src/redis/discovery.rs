@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use futures_util::FutureExt as _;
 use futures_util::future::select_ok;
 use redis::{ConnectionAddr, Value};
 
@@ -37,9 +38,15 @@ impl Discovery {
     }
 
     pub(super) async fn current(&self) -> Result<Arc<Topology>, Error> {
-        if let Some(topology) = self.known().current.clone() {
-            return Ok(topology);
+        let known = self.known().current.clone();
+        match known {
+            Some(topology) => Ok(topology),
+            // Boxed, or every caller's future would be as large and as deep as the search.
+            None => self.search().boxed().await,
         }
+    }
+
+    async fn search(&self) -> Result<Arc<Topology>, Error> {
         let _alone = self.searching.lock().await;
         if let Some(topology) = self.known().current.clone() {
             return Ok(topology);

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use futures_util::FutureExt as _;
 use redis::aio::MultiplexedConnection;
 use redis::{
     AsyncConnectionConfig, Cmd, ConnectionAddr, ErrorKind, FromRedisValue, RedisError, Value,
@@ -73,7 +74,7 @@ impl Node {
             let connection = client.get_multiplexed_async_connection_with_config(&config).await;
             connection.map_err(|error| self.error(&error, false))
         };
-        self.connection.get_or_try_init(connect).await.cloned()
+        self.connection.get_or_try_init(|| connect().boxed()).await.cloned()
     }
 
     /// Runs a command that changes no key.
