@@ -11,6 +11,7 @@ use tokio::runtime::Runtime;
 use tracing::Instrument as _;
 
 use crate::config::{OnError, advice};
+use crate::eviction::check_eviction;
 use crate::job::Job;
 use crate::kafka::{self, DeadLetters, Kafka};
 use crate::outage::{PATIENCE, persist};
@@ -185,7 +186,12 @@ impl App {
             let _span = tracing::error_span!("projection", name = %projection.name).entered();
             let mut job = self.job(projection);
             let check = self.runtime.spawn(warn_of_other_shape(job.clone()).in_current_span());
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(&mut job)));
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                if !self.shutdown.is_requested() {
+                    self.runtime.block_on(check_eviction(&job, patience))?;
+                }
+                work(&mut job)
+            }));
             let _ = self
                 .runtime
                 .block_on(async { tokio::time::timeout(Duration::from_millis(500), check).await });

@@ -30,6 +30,7 @@ mod binding;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod config;
+mod eviction;
 mod file;
 mod job;
 mod kafka;

@@ -17,8 +17,10 @@ pub(crate) fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-/// Far longer than it takes to go through `records`, at `rate` a second if that is set.
-pub(crate) fn lease(records: u64, rate: Option<u64>) -> Duration {
+/// Far longer than it takes to go through partitions of these `lengths`, at `rate` records a second
+/// if that is set.
+pub(crate) fn lease(lengths: impl Iterator<Item = u64>, rate: Option<u64>) -> Duration {
+    let records = lengths.fold(0, u64::saturating_add);
     let rate = rate.map_or(1000, |rate| (rate / 2).min(1000));
     Duration::from_secs(15 + records.saturating_mul(2) / (2 * rate).max(1))
 }
@@ -29,7 +31,7 @@ impl ProjectionSettings {
     pub(crate) fn tombstone_ttl(&self, kept: Option<Duration>) -> Duration {
         match (self.tombstone_ttl, self.kind) {
             (TombstoneTtl::Fixed(ttl), _) => ttl,
-            (TombstoneTtl::Auto, Kind::Store) => {
+            (TombstoneTtl::Auto, Kind::Store | Kind::Cache) => {
                 self.window(kept).map_or(7 * DAY, |window| window.saturating_add(DAY))
             }
         }

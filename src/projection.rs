@@ -1,6 +1,6 @@
 //! A projection, checked and ready to run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail};
@@ -147,6 +147,25 @@ impl Projection {
         self.mappings.all.iter().any(|mapping| mapping.expires_at.is_some())
     }
 
+    pub(crate) fn rows_expire(&self) -> bool {
+        self.settings.ttl.is_some() || self.expires_by_column()
+    }
+
+    /// What the checkpoints of `group` are called. Under other keys, it has written nothing.
+    pub(crate) fn checkpoint_name(&self, group: &str) -> String {
+        let template = self.settings.key.iter().map(|template| format!(":{template}"));
+        format!(
+            "{group}:{}:{}{}",
+            self.settings.namespace,
+            self.entity,
+            String::from_iter(template)
+        )
+    }
+
+    pub(crate) fn key_versions(&self) -> BTreeSet<u32> {
+        self.settings.key_version.as_deref().unwrap_or(&[1]).iter().copied().collect()
+    }
+
     /// Where an older record can have a later expiry, the version must outlive the row.
     pub(crate) fn layout(&self) -> Layout {
         let is_fenced =
@@ -178,16 +197,13 @@ impl Projection {
 
     /// One keyspace for each key version, oldest first.
     pub(crate) fn keyspaces(&self, entity: &str) -> Result<Vec<Keyspace>> {
-        let mut versions = self.settings.key_version.as_deref().unwrap_or(&[1]).to_vec();
-        versions.sort_unstable();
-        versions.dedup();
         let keyspace = |version| {
             let keyspace = Keyspace::new(&self.settings.namespace, entity, version)?;
             Ok(self.template.iter().fold(keyspace, |keyspace, template| {
                 keyspace.with_prefix(&template.prefix(entity))
             }))
         };
-        versions.into_iter().map(keyspace).collect()
+        self.key_versions().into_iter().map(keyspace).collect()
     }
 
     /// Appends the key of `id`.

@@ -49,6 +49,8 @@ pub(crate) struct Replay<'a> {
     pub from: From,
     /// Records a second, in the pass that writes rows.
     pub rate: Option<u64>,
+    /// Without this there is only the pass of deletes.
+    pub writes_rows: bool,
     /// Is told the pass's name, and how many offsets it has passed of how many.
     pub progress: &'a dyn Fn(&str, u64, u64),
 }
@@ -90,6 +92,9 @@ impl Replay<'_> {
                     .collect(),
                 None,
             )?;
+        }
+        if !self.writes_rows {
+            return Ok(());
         }
         // A merge needs every earlier record of its key, so the rest is left to the consumers.
         read(

@@ -28,6 +28,7 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
          changed. Mend the cause, which ifnewer preview shows, or give --accept-bad",
         spill.bad_records
     );
+    let claim = survey.claim(audit.kafka, job)?;
     let is_by_number = spill.is_by_number;
     let findings = audit.compare(job, &survey, spill)?;
 
@@ -41,7 +42,7 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
             others += job.runtime.block_on(keep_others(job, keyspace, is_by_number))?;
         }
     }
-    survey.commit_ends()?;
+    survey.commit_ends(job, &claim)?;
     job.runtime.block_on(async {
         notes.set_shape(projection).await.and(notes.set_adopted(projection).await)
     })?;

@@ -31,8 +31,12 @@ pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
     let (target, progress) = (arguments.about.target(app)?, Progress::new());
     let job = Job { is_dry_run: arguments.dry_run, ..target.job };
     let (from, rate) = (arguments.from.clone(), arguments.rate.map(u64::from));
-    let replay =
-        Replay { from, rate, progress: &|pass, done, total| progress.update(pass, done, total) };
+    let replay = Replay {
+        from,
+        rate,
+        writes_rows: true,
+        progress: &|pass, done, total| progress.update(pass, done, total),
+    };
     let result = replay.run(app.kafka()?, &job, target.entity.as_deref());
     drop(progress);
 

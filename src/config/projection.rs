@@ -52,6 +52,8 @@ pub(crate) enum Kind {
     /// A complete view, whose tombstones outlive the replay window.
     #[default]
     Store,
+    /// A partial view, which a loader can rebuild.
+    Cache,
 }
 
 /// How a row is laid out in Redis.

@@ -8,8 +8,8 @@ use rdkafka::consumer::{CommitMode, Consumer as _, RebalanceProtocol};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::client::{Consumer, REQUEST_TIMEOUT};
-use super::offsets::{add_commit, list, list_at, place};
-use super::start::look_back;
+use super::offsets::{Commit, list, list_at, place};
+use super::start::{Span, look_back};
 use super::turns::Turn;
 use super::{Message, Place};
 use crate::pipeline::{Partition, Pass};
@@ -26,8 +26,10 @@ pub(super) struct Held {
     /// It is being fetched, and no record has come since the end was last reached.
     pub is_at_end: bool,
     pub turn: Turn,
-    /// The last offset that was sent to be committed.
-    sent: Option<u64>,
+    /// What was last sent to be committed.
+    sent: Option<Commit>,
+    /// Redis has yet to say where it begins.
+    pub is_waiting: bool,
     is_paused: bool,
 }
 
@@ -43,8 +45,23 @@ impl Held {
             is_at_end: false,
             turn: Turn::default(),
             sent: None,
+            is_waiting: false,
             is_paused: false,
         }
+    }
+
+    pub(super) fn waiting(partition: Arc<Partition>, span: &Span) -> Self {
+        Self { is_waiting: true, ..Self::new(partition, span.earliest, span.end) }
+    }
+
+    pub(super) fn is_reading(&self) -> bool {
+        !self.is_waiting && self.partition.is_active()
+    }
+
+    /// Whether its pass of deletes has covered the records that were written before.
+    fn has_passed_deletes(&self) -> bool {
+        let until = self.partition.memo().rebuild_until.unwrap_or(u64::MAX);
+        self.partition.is_active() && self.partition.confirmed() >= until.min(self.known_end)
     }
 
     fn position(&self) -> (Place, Offset) {
@@ -85,7 +102,7 @@ impl<'c> Assignment<'c> {
         if !self.held.get(self.last).is_some_and(is_it) {
             self.last = *self.index.get(&(message.topic().to_owned(), message.partition()))?;
         }
-        self.held.get_mut(self.last)
+        self.held.get_mut(self.last).filter(|held| !held.is_waiting)
     }
 
     fn is_cooperative(&self) -> bool {
@@ -149,37 +166,42 @@ impl<'c> Assignment<'c> {
         Ok(())
     }
 
-    /// Reads anew each partition whose pass of deletes is over, or that may go on after a stop. The
-    /// next [`Self::steer`] starts it.
-    pub(super) fn restart_those_due(&mut self) -> Result<()> {
-        for held in &mut self.held {
-            let old = &held.partition;
-            let start = match old.pass {
-                Pass::Deletes { .. } if old.confirmed() >= held.known_end && old.is_active() => {
-                    old.start
-                }
-                _ if old.may_resume() => old.confirmed(),
-                _ => continue,
-            };
-            self.consumer.pause(&list([held.position()])?)?;
-            *held = Held {
-                is_paused: true,
-                ..Held::new(old.again_from(start), held.earliest, held.known_end)
-            };
+    /// Puts a new reading in the place of its partition's. The next [`Self::steer`] starts it.
+    pub(super) fn replace(&mut self, new: Held) -> Result<()> {
+        let consumer = self.consumer;
+        if let Some(held) = self.get(&place(&new.partition)) {
+            consumer.pause(&list([held.position()])?)?;
+            held.partition.revoke();
+            *held = Held { is_paused: true, ..new };
         }
         Ok(())
     }
 
-    /// Commits what Redis has confirmed. A commit that waits repeats those that may be under way.
+    /// Reads anew each partition whose pass of deletes is over, or that may go on after a stop.
+    pub(super) fn restart_those_due(&mut self) -> Result<()> {
+        let due = self.held.iter().filter_map(|held| {
+            let old = &held.partition;
+            let start = match old.pass {
+                Pass::Deletes { .. } if held.has_passed_deletes() => old.start,
+                _ if old.may_resume() => old.confirmed(),
+                _ => return None,
+            };
+            Some(Held::new(old.again_from(start), held.earliest, held.known_end))
+        });
+        due.collect::<Vec<_>>().into_iter().try_for_each(|held| self.replace(held))
+    }
+
+    /// Commits what Redis has vouched for. A commit that waits repeats those that may be under way.
     pub(super) fn commit(&mut self, mode: CommitMode) -> Result<()> {
         let mut offsets = TopicPartitionList::new();
-        for held in self.held.iter_mut().filter(|held| held.partition.pass == Pass::Whole) {
-            let (partition, confirmed) = (&held.partition, held.partition.confirmed());
-            // A partition that was refused from the start must be refused the next time too.
-            let is_refused = partition.is_stopped() && confirmed == partition.start;
-            if !is_refused && (held.sent != Some(confirmed) || matches!(mode, CommitMode::Sync)) {
-                add_commit(&mut offsets, partition, confirmed)?;
-                held.sent = Some(confirmed);
+        for Held { partition, sent, .. } in &mut self.held {
+            // A partition that was refused from the start has none, and is refused again next time.
+            let commit = partition.certified().map(|certified| Commit::of(partition, certified));
+            if let Some(commit) = commit
+                && (sent.as_ref() != Some(&commit) || matches!(mode, CommitMode::Sync))
+            {
+                commit.add_to(&mut offsets, &place(partition))?;
+                *sent = Some(commit);
             }
         }
         if offsets.count() > 0 {

@@ -47,8 +47,8 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
             let ((news, arrivals), (alive, stop)) = (mpsc::channel(), mpsc::channel::<()>());
             let (catalog, span) = (&catalog, tracing::Span::current());
             scope.spawn(move || span.in_scope(|| watch(catalog, &projection.topics, &news, &stop)));
-            let session =
-                Session::new(job, &consumer, catalog, ends).context("the consumer has no group");
+            let session = Session::new(job, kafka, &consumer, catalog, ends)
+                .context("the consumer has no group");
             let ending = session?.run(topics, &arrivals);
             drop(alive);
             ending

@@ -1,19 +1,25 @@
 //! Kafka as the pipeline's source.
 
+mod aside;
 mod assignment;
 mod catalog;
 mod client;
 mod consumer;
+mod custody;
 mod dead_letters;
 mod events;
+mod evictions;
 mod gaps;
+mod goal;
 mod offsets;
 mod opening;
+mod plan;
 mod ranges;
 mod session;
 mod start;
 mod subscription;
 mod survey;
+mod task;
 mod topic_ids;
 mod trouble;
 mod turns;

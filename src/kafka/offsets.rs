@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ifnewer_store::Checkpoint;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
@@ -10,21 +11,30 @@ use serde::{Deserialize, Serialize};
 use super::catalog::{Failure, Topics};
 use super::client::REQUEST_TIMEOUT;
 use super::{Catalog, Place};
-use crate::pipeline::{Doubt, Partition};
+use crate::pipeline::{Memo, Partition, Pass};
+
+/// A commit holds 4 KB by default.
+const MAX_REASON_BYTES: usize = 700;
 
 pub(crate) type Offsets = BTreeMap<Place, u64>;
 
 /// What ifnewer's commits carry. An offset that was set by another tool has none.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Note {
     /// So that the commit cannot pass for one of a later topic of the same name.
     topic_id: String,
     pub fresh_ms: i64,
+    /// The pass of deletes from this offset on has not ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deletes_first: bool,
+    /// Why the partition is stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub doubt: Option<Doubt>,
+    pub stopped: Option<String>,
+    #[serde(flatten)]
+    pub memo: Memo,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Commit {
     pub offset: u64,
     pub note: Option<Note>,
@@ -57,17 +67,28 @@ pub(super) fn list_at(places: &[Place], offset: Offset) -> KafkaResult<TopicPart
     list(places.iter().map(|place| (place.clone(), offset)))
 }
 
-/// Adds the commit of `offset` to `list`.
-pub(super) fn add_commit(
-    list: &mut TopicPartitionList,
-    partition: &Partition,
-    offset: u64,
-) -> anyhow::Result<()> {
-    let doubt = partition.doubt().filter(|doubt| offset < doubt.until);
-    let note = Note { topic_id: partition.topic.id.clone(), fresh_ms: partition.fresh_ms(), doubt };
-    let mut entry = list.add_partition(&partition.topic.name, partition.number);
-    entry.set_metadata(serde_json::to_string(&note)?);
-    Ok(entry.set_offset(Offset::Offset(offset.cast_signed()))?)
+impl Commit {
+    pub(super) fn of(partition: &Partition, Checkpoint { offset, time_ms }: Checkpoint) -> Self {
+        let cut = |why: &str| why[..why.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
+        let note = Note {
+            topic_id: partition.topic.id.clone(),
+            fresh_ms: time_ms,
+            deletes_first: partition.pass != Pass::Whole,
+            stopped: partition.why_stopped().map(|why| cut(&why.replace(char::is_control, " "))),
+            memo: partition.memo().at(offset),
+        };
+        Self { offset, note: Some(note) }
+    }
+
+    pub(super) fn add_to(
+        &self,
+        list: &mut TopicPartitionList,
+        (topic, number): &Place,
+    ) -> anyhow::Result<()> {
+        let mut entry = list.add_partition(topic, *number);
+        entry.set_metadata(serde_json::to_string(&self.note)?);
+        Ok(entry.set_offset(Offset::Offset(self.offset.cast_signed()))?)
+    }
 }
 
 impl Catalog {

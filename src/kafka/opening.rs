@@ -1,97 +1,154 @@
-//! How the reading of a partition begins, given its commit and what Redis has had of it.
+//! Begins the reading of partitions: asks Redis what it remembers, and claims its checkpoints.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
+use ifnewer_store::{Checkpoint, Claim};
 use tracing::{error, warn};
 
 use super::assignment::Held;
+use super::plan::{Facts, Loss, Plan};
 use super::start::{RECOVERY, Refusal, Span};
+use crate::config::Kind;
 use crate::job::Job;
-use crate::lifetime::now_ms;
-use crate::pipeline::{Partition, Pass, Topic};
-
-const PATIENCE: Duration = Duration::from_secs(3);
+use crate::lifetime::{lease, now_ms};
+use crate::outage::persist;
+use crate::pipeline::{Floor, Partition, Pass, Sweeper, advance};
 
 pub(super) struct Opening {
-    pub topic: Arc<Topic>,
-    pub number: i32,
+    /// Stands for the partition until it is open, and is revoked if that is taken away.
+    pub waiting: Arc<Partition>,
     pub span: Span,
-    pub is_compacted: bool,
+    pub deletes_kept: Option<Duration>,
 }
 
-/// For each keyspace of each partition, whether it has had any of that partition's records. If
-/// Redis does not say, yes is the answer that is safe and changes least.
-pub(super) fn are_known(job: &Job, openings: &[Opening]) -> Vec<bool> {
-    let logs = openings.iter().flat_map(|Opening { topic, number, .. }| {
-        topic.keyspaces.iter().map(|keyspace| (keyspace, topic.log(*number)))
-    });
-    let (logs, notes): (Vec<_>, _) = (logs.collect(), job.notes());
-    match job
-        .runtime
-        .block_on(async { tokio::time::timeout(PATIENCE, notes.topics_of(&logs)).await })
-    {
-        Ok(Ok(topics)) => topics.iter().map(Option::is_some).collect(),
-        _ => vec![true; logs.len()],
+/// Waits for as long as Redis is away. The readings are in the order of `openings`.
+pub(super) async fn open(job: &Job, group: &str, openings: &[Opening]) -> Result<Vec<Held>> {
+    let name = job.projection.checkpoint_name(group);
+    let logs: Vec<_> = openings.iter().map(|opening| opening.waiting.log).collect();
+    loop {
+        let (checkpoints, claim) = persist(None, || job.store.checkpoints(&name, &logs)).await?;
+        let plans = plan(job, openings, checkpoints, &claim).await?;
+        let planned =
+            || openings.iter().zip(&plans).filter_map(|(it, plan)| Some((it, plan.as_ref().ok()?)));
+        // Before the checkpoints are lowered, or a crash would hide the loss.
+        for (opening, plan) in planned() {
+            opening.restore_notes(job, plan).await?;
+        }
+        let starts: Vec<_> = planned().map(|(it, plan)| (&*it.waiting, plan.start)).collect();
+        if !persist(None, || advance(&claim, &starts)).await? {
+            continue;
+        }
+        job.notes().add_logs(starts.iter().map(|(partition, _)| *partition)).await?;
+
+        let (claim, lease) =
+            (Arc::new(claim), lease(openings.iter().map(|it| it.span.len()), None));
+        let held = openings.iter().zip(plans).map(|(it, plan)| it.begin(job, plan, &claim, lease));
+        let held: Vec<_> = held.collect();
+        Floor::observe(job, &Vec::from_iter(held.iter().map(|held| held.partition.clone())))
+            .await?;
+        return Ok(held);
     }
 }
 
-/// Notes the partitions even if they have no record to write, so that none seems forgotten later.
-pub(super) fn note_known(job: &Job, held: &[Held]) {
-    let (notes, partitions) = (
-        job.notes(),
-        held.iter().map(|held| &*held.partition).filter(|partition| partition.is_active()),
-    );
-    let _ = job
-        .runtime
-        .block_on(async { tokio::time::timeout(PATIENCE, notes.add_logs(partitions)).await });
+async fn plan(
+    job: &Job,
+    openings: &[Opening],
+    checkpoints: Vec<Option<Checkpoint>>,
+    claim: &Claim,
+) -> Result<Vec<Result<Plan, Refusal>>> {
+    let (projection, is_cache) = (&job.projection, job.projection.settings.kind == Kind::Cache);
+    let evictions = if is_cache { 0 } else { claim.evictions().await? };
+    let logs = openings.iter().flat_map(|Opening { waiting, .. }| {
+        waiting.topic.keyspaces.iter().map(|keyspace| (keyspace, waiting.log))
+    });
+    let mut topics = job.notes().topics_of(&logs.collect::<Vec<_>>()).await?.into_iter();
+    let key_versions = &projection.key_versions();
+    let plans = openings.iter().zip(checkpoints).map(|(opening, checkpoint)| {
+        let Opening { waiting, span, deletes_kept } = opening;
+        let has_rows = topics.by_ref().take(waiting.topic.keyspaces.len()).flatten().count() > 0;
+        if has_rows && span.committed.is_none() && (deletes_kept.is_some() || span.earliest > 0) {
+            warn!(
+                "Redis has rows of {waiting}, but the group has no offset for it. If no consumer \
+                 has kept them up to date, {RECOVERY}"
+            );
+        }
+        let facts = Facts {
+            span,
+            checkpoint,
+            has_rows,
+            evictions,
+            key_versions,
+            deletes_kept: *deletes_kept,
+            is_cache,
+            folds: projection.folds,
+            allow_partial_view: projection.settings.allow_partial_view,
+            now_ms: now_ms(),
+        };
+        facts.plan()
+    });
+    Ok(plans.collect())
 }
 
 impl Opening {
-    /// The group has consumed the partition, but not into these keys: `key_version` was raised, or
-    /// Redis was emptied.
-    pub(super) fn is_forgotten(&self, known: &[bool]) -> bool {
-        self.span.note.is_some()
-            && self.span.committed > Some(self.span.earliest)
-            && known.contains(&false)
+    /// Gives Redis back what no record would.
+    async fn restore_notes(&self, job: &Job, plan: &Plan) -> Result<()> {
+        let (Some(loss), topic) = (plan.loss, &self.waiting.topic) else { return Ok(()) };
+        if loss.is_for_good && job.projection.settings.kind == Kind::Store {
+            job.notes().set_incomplete(topic).await?;
+        }
+        let Some(before_ms) = plan.memo.pruned_before_ms else { return Ok(()) };
+        for keyspace in &topic.keyspaces {
+            job.notes().set_pruned(keyspace, before_ms).await?;
+        }
+        if self.waiting.number == 0 {
+            let (job, topic) = (job.clone(), topic.clone());
+            tokio::spawn(async move {
+                for keyspace in &topic.keyspaces {
+                    let sweeper = Sweeper::new(&job, keyspace, topic.tombstone_ttl());
+                    if let Err(error) = sweeper.prune(before_ms).await {
+                        error!("{error:#}; run the last ifnewer prune again");
+                    }
+                }
+            });
+        }
+        Ok(())
     }
 
     /// `lease` is the least that tombstones live if the records are read deletes first.
-    pub(super) fn open(mut self, job: &Job, known: &[bool], lease: Duration) -> Held {
-        let (is_forgotten, is_known) = (self.is_forgotten(known), known.contains(&true));
-        let (earliest, projection) = (self.span.earliest, &job.projection);
-        let is_lost =
-            is_known && self.span.committed.is_none() && (self.is_compacted || earliest > 0);
-        let start = match is_forgotten {
-            true if earliest > 0 && projection.folds => Err(Refusal::Partial(earliest)),
-            true => Ok(earliest),
-            false => self.span.start(projection.settings.allow_partial_view),
+    fn begin(
+        &self,
+        job: &Job,
+        plan: Result<Plan, Refusal>,
+        claim: &Arc<Claim>,
+        lease: Duration,
+    ) -> Held {
+        let Self { waiting, span, deletes_kept } = self;
+        let reading =
+            |start, pass| Partition::new(waiting.topic.clone(), waiting.number, start, pass);
+        let partition = match plan {
+            Err(refusal) => {
+                let partition = reading(span.earliest, Pass::Whole);
+                partition.stop(refusal);
+                partition
+            }
+            Ok(Plan { start, memo, deletes_first, loss }) => {
+                let deletes = Pass::Deletes { lease, unconsumed: u64::MAX };
+                let partition =
+                    reading(start.offset, if deletes_first { deletes } else { Pass::Whole });
+                partition.take_up(claim.clone(), start, memo, deletes_kept.is_some());
+                if let Some(Loss { from, until, .. }) = loss {
+                    job.tally.add(crate::Summary { rewinds: 1, ..Default::default() });
+                    warn!(
+                        "Redis has forgotten {partition} from offset {from} up to {until}, or has \
+                         never had it under these keys; reading it again from {}",
+                        start.offset
+                    );
+                }
+                partition
+            }
         };
-        self.span.note.take_if(|_| is_forgotten);
-        // Without a note, someone has reset the offset, or this is a new group on keys that exist.
-        let is_again =
-            is_known && self.span.note.is_none() && start.is_ok_and(|start| start < self.span.end);
-        let pass =
-            if is_again { Pass::Deletes { lease, unconsumed: u64::MAX } } else { Pass::Whole };
-
-        let partition = Partition::new(self.topic, self.number, start.unwrap_or(earliest), pass);
-        partition.freshen(self.span.note.as_ref().map_or_else(now_ms, |note| note.fresh_ms));
-        partition.set_doubt(self.span.note.and_then(|note| note.doubt));
-        match start {
-            Err(refusal) => partition.stop(refusal),
-            Ok(_) if is_forgotten && earliest > 0 => error!(
-                "Redis has none of {partition} under the current keys, and its beginning has expired; \
-                 the view is incomplete until you send Debezium's execute-snapshot signal"
-            ),
-            Ok(_) if is_forgotten => warn!(
-                "Redis has none of {partition} under the current keys; reading it from its beginning"
-            ),
-            Ok(_) if is_lost => warn!(
-                "Redis has rows of {partition}, but the group has no offset for it. If no consumer \
-                 has kept them up to date, {RECOVERY}"
-            ),
-            Ok(_) => {}
-        }
-        Held::new(partition, earliest, self.span.end)
+        Held::new(partition, span.earliest, span.end)
     }
 }

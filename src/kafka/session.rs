@@ -4,7 +4,6 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use rdkafka::Offset;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use tracing::{debug, info, warn};
@@ -12,18 +11,20 @@ use tracing::{debug, info, warn};
 use super::assignment::{Assignment, Held};
 use super::catalog::Topics;
 use super::client::Consumer;
+use super::custody::Custody;
 use super::events::{Event, Events};
-use super::offsets::{list, place};
-use super::opening::{self, Opening};
+use super::goal::Goal;
+use super::offsets::place;
+use super::opening::Opening;
 use super::start::Span;
 use super::subscription::Subscription;
 use super::trouble::Trouble;
 use super::watch::persist;
-use super::{Catalog, Message, Offsets, Place, gaps, turns};
+use super::{Catalog, Kafka, Message, Offsets, Place, gaps, turns};
 use crate::job::Job;
-use crate::lifetime::{lease, now_ms};
+use crate::lifetime::now_ms;
 use crate::outage::Outage;
-use crate::pipeline::{Feed, Pass};
+use crate::pipeline::{Feed, Partition, Pass};
 
 /// The longest that the loop waits for anything before it looks around.
 const TICK: Duration = Duration::from_millis(100);
@@ -46,9 +47,9 @@ pub(super) struct Session<'c> {
     catalog: &'c Catalog,
     events: Events<'c>,
     assignment: Assignment<'c>,
+    custody: Custody<'c>,
     subscription: Subscription,
-    /// With `--until-end`: the partitions that are not done, and their ends.
-    remaining: Option<Offsets>,
+    goal: Option<Goal>,
     has_joined: bool,
     ending: Option<Ending>,
     outage: Outage,
@@ -57,6 +58,7 @@ pub(super) struct Session<'c> {
 impl<'c> Session<'c> {
     pub(super) fn new(
         job: &'c Job,
+        kafka: &'c Kafka,
         consumer: &'c Consumer,
         catalog: &'c Catalog,
         ends: Option<Offsets>,
@@ -69,8 +71,9 @@ impl<'c> Session<'c> {
             catalog,
             events,
             assignment,
+            custody: Custody::new(job, kafka),
             subscription,
-            remaining: ends,
+            goal: ends.map(Goal),
             has_joined: false,
             ending,
             outage,
@@ -86,7 +89,7 @@ impl<'c> Session<'c> {
         let ending = job.with_feed(|feed| {
             self.learn(topics)?;
             let ending = self.poll_until_ended(feed, news)?;
-            if !feed.drain(DRAIN)? {
+            if !self.settle(feed)? {
                 warn!("Redis has not confirmed the last records; they will be read again");
             }
             Ok(ending)
@@ -103,8 +106,7 @@ impl<'c> Session<'c> {
         feed: &mut Feed<Message<'c>>,
         news: &mpsc::Receiver<(Topics, Offsets)>,
     ) -> Result<Ending> {
-        let (mut last_flush, mut next_tick, mut next_commit) =
-            (Instant::now(), Instant::now(), Instant::now());
+        let (mut last_flush, mut next_tick) = (Instant::now(), Instant::now());
         let mut is_stalled = false;
         loop {
             let is_flushed = feed.flush(TICK)?;
@@ -118,18 +120,10 @@ impl<'c> Session<'c> {
                     turns::review(self.assignment.all_mut(), &ends);
                 }
                 turns::end_if_served(self.assignment.all_mut());
-                self.assignment.restart_those_due()?;
-                self.assignment.steer(|held| {
-                    is_stalled || held.turn.is_resting || held.partition.is_stopped()
-                })?;
-                let is_due = now >= next_commit;
-                if is_due && self.ending.is_none() {
-                    next_commit = now + COMMIT_INTERVAL;
-                    self.assignment.commit(CommitMode::Async)?;
-                }
-                if self.job.shutdown.is_requested()
-                    || self.ending.is_none() && self.is_at_end(is_due)
-                {
+                let has_certified = self.ending.is_none() && self.tend()?;
+                self.assignment
+                    .steer(|held| is_stalled || held.turn.is_resting || !held.is_reading())?;
+                if self.job.shutdown.is_requested() || has_certified && self.is_at_end() {
                     self.ending = Some(Ending::Done);
                 }
             }
@@ -141,6 +135,29 @@ impl<'c> Session<'c> {
                 self.gather(feed, if is_stalled { Duration::ZERO } else { TICK })?;
             }
         }
+    }
+
+    /// Begins the readings that are due, and commits if Redis has vouched for more. It says if so.
+    fn tend(&mut self) -> Result<bool> {
+        let void = self.assignment.all().iter().filter(|held| held.partition.is_void());
+        self.reopen(&void.map(|held| place(&held.partition)).collect::<Vec<_>>())?;
+        self.assignment.restart_those_due()?;
+        let is_near = self.goal.as_ref().is_some_and(|goal| goal.is_near(&self.assignment));
+        let interval = if is_near { TICK } else { COMMIT_INTERVAL };
+        let has_certified = self.custody.tend(&mut self.assignment, interval)?;
+        if has_certified {
+            self.assignment.commit(CommitMode::Async)?;
+        }
+        Ok(has_certified)
+    }
+
+    /// Has Redis confirm and vouch for all that was read, and says whether it has confirmed it.
+    fn settle(&mut self, feed: &mut Feed<Message<'c>>) -> Result<bool> {
+        let deadline = Instant::now() + DRAIN;
+        let is_drained = feed.drain(DRAIN)?;
+        let left = deadline.saturating_duration_since(Instant::now());
+        self.custody.certify_now(&self.assignment, left.max(TICK));
+        Ok(is_drained)
     }
 
     /// Waits for one event, and takes those that are there with it.
@@ -157,7 +174,8 @@ impl<'c> Session<'c> {
                 }
                 Event::End(place, end) => {
                     self.outage.over();
-                    if let Some(held) = self.assignment.get(&place) {
+                    if let Some(held) = self.assignment.get(&place).filter(|held| !held.is_waiting)
+                    {
                         if held.next < end {
                             pass_gap(held, end, &self.subscription);
                             held.next = end;
@@ -200,9 +218,6 @@ impl<'c> Session<'c> {
             .filter(|held| held.is_at_end && held.partition.confirmed() >= held.next);
         idle.filter(|held| held.partition.is_active())
             .for_each(|held| held.partition.freshen(now_ms()));
-        if self.subscription.facts.values().any(|facts| facts.deletes_kept.is_some()) {
-            self.assignment.forget_commits();
-        }
         Ok(())
     }
 
@@ -223,50 +238,28 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    fn open(&self, places: &[Place]) -> Result<Vec<Held>> {
+    fn open(&mut self, places: &[Place]) -> Result<Vec<Held>> {
         let Subscription { facts, topics } = &self.subscription;
         let openings =
             places.iter().zip(self.spans(places)?).map(|((name, number), span)| Opening {
-                topic: topics[name].clone(),
-                number: *number,
+                waiting: Partition::new(topics[name].clone(), *number, span.earliest, Pass::Whole),
                 span,
-                is_compacted: facts[name].deletes_kept.is_some(),
+                deletes_kept: facts[name].deletes_kept,
             });
-        let openings: Vec<_> = openings.collect();
-        let known = opening::are_known(self.job, &openings);
-        let known = known.chunks(openings.first().map_or(1, |first| first.topic.keyspaces.len()));
-        let lease = lease(
-            openings
-                .iter()
-                .map(|opening| opening.span.end.saturating_sub(opening.span.earliest))
-                .sum(),
-            None,
-        );
+        self.custody.open(openings.collect(), PAUSE_AFTER)
+    }
 
-        let (mut held, mut rewound) = (Vec::new(), Vec::new());
-        for (opening, known) in openings.into_iter().zip(known) {
-            let is_forgotten = opening.is_forgotten(known);
-            let new = opening.open(self.job, known, lease);
-            if is_forgotten && new.partition.is_active() {
-                rewound.push((
-                    place(&new.partition),
-                    Offset::Offset(new.partition.start.cast_signed()),
-                ));
-            }
-            held.push(new);
+    fn reopen(&mut self, places: &[Place]) -> Result<()> {
+        for place in places {
+            self.assignment.get(place).inspect(|held| held.partition.revoke());
         }
-        // Before Redis hears of them, or a crash would leave them known and unread.
-        if !rewound.is_empty() {
-            self.consumer.commit(&list(rewound)?, CommitMode::Sync)?;
-        }
-        opening::note_known(self.job, &held);
-        Ok(held)
+        self.open(places)?.into_iter().try_for_each(|held| self.assignment.replace(held))
     }
 
     fn revoke(&mut self, feed: &mut Feed<Message<'c>>, places: &[Place]) -> Result<()> {
         if !self.consumer.assignment_lost() {
             // A failed writer is reported by the next flush.
-            let _ = feed.drain(DRAIN);
+            let _ = self.settle(feed);
             self.commit_and_wait();
         }
         self.assignment.remove(places)
@@ -303,7 +296,12 @@ impl<'c> Session<'c> {
             return Ok(());
         }
         let span = self.spans(std::slice::from_ref(place))?.remove(0);
-        let Some(held) = self.assignment.get(place) else { return Ok(()) };
+        let Some(held) = self.assignment.get(place).filter(|held| !held.is_waiting) else {
+            return Ok(());
+        };
+        if held.next < span.earliest && held.partition.memo().rebuild_until >= Some(span.earliest) {
+            return self.reopen(std::slice::from_ref(place));
+        }
         match (Span { committed: Some(held.next.max(held.partition.start)), ..span }).start(false) {
             Err(refusal) => held.partition.stop(refusal),
             // Only the records that were read to look back have expired.
@@ -313,31 +311,11 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    /// Partitions that other members hold are judged by their commits, if `may_ask`.
-    fn is_at_end(&mut self, may_ask: bool) -> bool {
-        // Until then a commit at the end may be one that is about to be taken back.
-        let Some(remaining) = self.remaining.as_mut().filter(|_| self.has_joined) else {
-            return false;
-        };
-        let mut elsewhere = Vec::new();
-        remaining.retain(|place, end| {
-            match self.assignment.get(place).map(|held| &held.partition) {
-                Some(partition) => {
-                    partition.is_active()
-                        && (partition.confirmed() < *end || partition.pass != Pass::Whole)
-                }
-                None => {
-                    elsewhere.push(place.clone());
-                    *end > 0
-                }
-            }
-        });
-        if may_ask && let Ok(commits) = self.catalog.committed(&elsewhere, &self.subscription.facts)
-        {
-            remaining
-                .retain(|place, end| commits.get(place).is_none_or(|commit| commit.offset < *end));
-        }
-        remaining.is_empty()
+    fn is_at_end(&mut self) -> bool {
+        // Until it has joined, a commit at the end may be one that is about to be taken back.
+        self.goal.as_mut().filter(|_| self.has_joined).is_some_and(|goal| {
+            goal.is_reached(&mut self.assignment, self.catalog, &self.subscription.facts)
+        })
     }
 }
 

@@ -38,6 +38,11 @@ pub(super) enum Refusal {
          use their offsets again. To recover, raise key_version and use a new kafka.group"
     )]
     Ahead { next: u64, end: u64 },
+    #[error(
+        "Redis lacks states that were folded from events which have expired, so later events would \
+         give wrong states. Restore Redis from a newer backup, or fill a new topic with all events"
+    )]
+    Unfoldable,
 }
 
 /// The offset to fetch from, for a reading that begins at `start`.
@@ -62,6 +67,10 @@ impl Span {
             end: ends.get(place).copied().unwrap_or(u64::MAX),
         };
         Ok(places.iter().map(span).collect())
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.end.saturating_sub(self.earliest)
     }
 
     pub(super) fn start(&self, allow_partial_view: bool) -> Result<u64, Refusal> {

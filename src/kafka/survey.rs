@@ -4,15 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail};
-use ifnewer_store::{Keyspace, Log};
+use anyhow::{Context as _, Result, bail, ensure};
+use ifnewer_store::{Checkpoint, Claim, Keyspace, Log};
 use jiff::Timestamp;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::catalog::{Failure, Topics};
 use super::consumer::missing;
-use super::offsets::{add_commit, places};
+use super::offsets::{Commit, places};
 use super::start::Span;
 use super::subscription::admit;
 use super::watch::persist;
@@ -66,11 +66,7 @@ impl Survey {
             bail!(problem);
         }
         topics.retain(|name, _| entity.is_none_or(|entity| projection.entity_of(name) == entity));
-        anyhow::ensure!(
-            !topics.is_empty(),
-            "no topic feeds the entity {}",
-            entity.unwrap_or_default()
-        );
+        ensure!(!topics.is_empty(), "no topic feeds the entity {}", entity.unwrap_or_default());
 
         let mut survey = Self { stretches: Vec::new(), catalog, topics, shutdown };
         let mut spans =
@@ -103,14 +99,8 @@ impl Survey {
     ) -> Result<(Self, Job, Duration)> {
         let began = Instant::now();
         let survey = Self::take(kafka, job, entity)?;
-        let lease = lease(
-            survey
-                .stretches
-                .iter()
-                .map(|stretch| stretch.end.saturating_sub(stretch.earliest))
-                .sum(),
-            rate,
-        );
+        let lengths = survey.stretches.iter().map(|it| it.end.saturating_sub(it.earliest));
+        let lease = lease(lengths, rate);
         let shortest = survey.topics().map(|topic| topic.tombstone_ttl()).min().unwrap_or(lease);
         let job = Job { deadline: began.checked_add(lease.max(shortest)), ..job.clone() };
         if lease <= shortest {
@@ -178,15 +168,31 @@ impl Survey {
         }
     }
 
-    /// Moves the group to the ends. Kafka refuses that while the group has members.
-    pub(crate) fn commit_ends(&self) -> Result<()> {
-        let mut offsets = TopicPartitionList::new();
+    /// Takes the group's checkpoints where they stand, for [`Self::commit_ends`].
+    pub(crate) fn claim(&self, kafka: &Kafka, job: &Job) -> Result<Claim> {
+        let name = job.projection.checkpoint_name(&kafka.group_of(&job.projection.name));
+        let logs: Vec<_> = self.stretches.iter().map(|it| it.topic.log(it.number)).collect();
+        let (found, claim) = job.runtime.block_on(job.store.checkpoints(&name, &logs))?;
+        let found =
+            found.into_iter().map(|found| found.unwrap_or(Checkpoint { offset: 0, time_ms: 0 }));
+        job.runtime.block_on(claim.advance(&logs.into_iter().zip(found).collect::<Vec<_>>()))?;
+        Ok(claim)
+    }
+
+    /// Moves the checkpoints and the group to the ends. Kafka refuses that while it has members.
+    pub(crate) fn commit_ends(&self, job: &Job, claim: &Claim) -> Result<()> {
+        let (mut offsets, mut ends) = (TopicPartitionList::new(), Vec::new());
         for stretch in &self.stretches {
-            let partition =
-                Partition::new(stretch.topic.clone(), stretch.number, stretch.end, Pass::Whole);
-            partition.freshen(now_ms());
-            add_commit(&mut offsets, &partition, stretch.end)?;
+            let end = Checkpoint { offset: stretch.end, time_ms: now_ms() };
+            let partition = stretch.reading(&(0..0), Pass::Whole);
+            partition.memo().key_versions = job.projection.key_versions();
+            Commit::of(&partition, end).add_to(&mut offsets, &stretch.place())?;
+            ends.push((partition.log, end));
         }
+        ensure!(
+            job.runtime.block_on(claim.advance(&ends))?,
+            "Redis may have lost writes meanwhile, or a consumer is running; stop it, and try again"
+        );
         let committed = self.catalog.client.commit(&offsets, CommitMode::Sync);
         committed.context("cannot move the group's offsets; stop ifnewer run, and try again")
     }

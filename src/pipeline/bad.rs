@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use ifnewer_store::ChangeVersion;
 
 use super::batch::{Batch, Fault};
-use super::{Notes, Partition, Pass, Refusal};
+use super::{Floor, Notes, Partition, Pass, Refusal};
 use crate::job::Job;
 use crate::kafka::DeadLetters;
 
@@ -33,7 +33,9 @@ pub(super) type Reported = foldhash::HashMap<u64, Vec<ChangeVersion>>;
 impl fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Bad(cause) | Self::Unavailable(cause) => formatter.write_str(cause),
+            Self::Bad(cause) | Self::Baseless(cause) | Self::Unavailable(cause) => {
+                formatter.write_str(cause)
+            }
             Self::Missed(offset) => write!(
                 formatter,
                 "it changes part of a value, and its key missed the bad record at offset {offset}"
@@ -60,14 +62,7 @@ pub(super) async fn dispose(
         if batch.is_cut_off(&fault) {
             continue;
         }
-        // A key that cannot be written is not the record's fault. A key that missed a record is
-        // one that someone has agreed to leave outdated.
-        let is_passed = match (&job.on_bad, &fault.refusal) {
-            (OnBad::Report, _)
-            | (_, Refusal::Missed(_))
-            | (OnBad::Skip | OnBad::DeadLetter(_), Refusal::Bad(_)) => true,
-            _ => notes.may_skip(fault.partition, fault.record.offset).await?,
-        };
+        let is_passed = may_pass(job, &fault).await?;
         if is_passed { passed.push(fault) } else { batch.stop_at(fault) }
     }
     if let OnBad::DeadLetter(letters) = &job.on_bad {
@@ -111,6 +106,31 @@ pub(super) async fn dispose(
     log(job, &passed);
     batch.summary.bad += batch.drop_records(&passed);
     Ok(())
+}
+
+async fn may_pass(job: &Job, Fault { partition, record, refusal }: &Fault<'_>) -> Result<bool> {
+    let (notes, topic) = (job.notes(), &partition.topic);
+    if matches!(refusal, Refusal::Baseless(_)) {
+        if !topic.is_incomplete()
+            && partition.may_have_lost_base(record.offset)
+            && !notes.may_skip(partition, record.offset).await?
+        {
+            notes.set_incomplete(topic).await?;
+            Floor::observe(job, std::slice::from_ref(partition)).await?;
+        }
+        // The snapshot that mends the view brings this row too.
+        if topic.is_incomplete() {
+            return Ok(true);
+        }
+    }
+    // A key that cannot be written is not the record's fault. A key that missed a record is one
+    // that someone has agreed to leave outdated.
+    match (&job.on_bad, refusal) {
+        (OnBad::Report, _)
+        | (_, Refusal::Missed(_))
+        | (OnBad::Skip | OnBad::DeadLetter(_), Refusal::Bad(_) | Refusal::Baseless(_)) => Ok(true),
+        _ => notes.may_skip(partition, record.offset).await,
+    }
 }
 
 fn log(job: &Job, passed: &[Fault<'_>]) {

@@ -186,6 +186,13 @@ impl<'a> Batch<'a> {
         self.stops.push(fault);
     }
 
+    /// Drops the work of the partitions that are to be read anew, and says whether there was any.
+    pub(super) fn drop_abandoned(&mut self) -> bool {
+        let before = self.steps.len();
+        self.steps.retain(|step| !step.partition.is_void() && !step.partition.is_revoked());
+        self.steps.len() < before
+    }
+
     /// Drops the bad records alone, and says how many they are.
     pub(super) fn drop_records(&mut self, faults: &[Fault<'_>]) -> u64 {
         let records: HashSet<_> =

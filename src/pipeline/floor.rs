@@ -2,11 +2,16 @@
 //!
 //! It is kept in Redis, because a TRUNCATE reaches one partition and concerns all of them.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use anyhow::Result;
 use ifnewer_store::{ChangeVersion, Entry, Keyspace, Position, Version};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Notes;
+use super::{Notes, Partition};
+use crate::job::Job;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Floor {
@@ -15,6 +20,8 @@ pub(crate) struct Floor {
     pub(super) pruned_before_ms: Option<i64>,
     /// Until this time a replay or a repair may write old rows, so no tombstone expires before it.
     pub(super) held_until_ms: Option<i64>,
+    /// When Redis last lost rows that the topic could not bring back.
+    pub(super) lost_ms: Option<i64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,8 +38,8 @@ pub(super) struct State {
 }
 
 impl Floor {
-    pub(super) fn keys(keyspace: &Keyspace) -> [String; 3] {
-        ["truncated", "pruned", "held"].map(|what| keyspace.bookkeeping_key(what))
+    pub(super) fn keys(keyspace: &Keyspace) -> [String; 4] {
+        ["truncated", "pruned", "held", "incomplete"].map(|what| keyspace.bookkeeping_key(what))
     }
 
     pub(crate) async fn read_all(notes: &Notes, keyspaces: &[&Keyspace]) -> Result<Vec<Self>> {
@@ -42,19 +49,49 @@ impl Floor {
         Ok(entries.as_chunks().0.iter().map(Self::from_entries).collect())
     }
 
-    fn from_entries([truncated, pruned, held]: &[Option<Entry>; 3]) -> Self {
+    fn from_entries([truncated, pruned, held, lost]: &[Option<Entry>; 4]) -> Self {
         let truncate = truncated.as_ref().and_then(|entry| {
             Some(Truncate {
                 place: entry.origin?,
                 state: serde_json::from_str(entry.value.as_ref()?).ok()?,
             })
         });
-        let [pruned_before_ms, held_until_ms] =
-            [pruned, held].map(|entry| match entry.as_ref()?.version {
+        let [pruned_before_ms, held_until_ms, lost_ms] =
+            [pruned, held, lost].map(|entry| match entry.as_ref()?.version {
                 Version::Number(time) => Some(time.parts()[0]),
                 Version::Change(_) => None,
             });
-        Self { truncate, pruned_before_ms, held_until_ms }
+        Self { truncate, pruned_before_ms, held_until_ms, lost_ms }
+    }
+
+    /// A prune from after the loss is the operator's word that every row has been sent again.
+    pub(crate) fn incomplete_since_ms(&self) -> Option<i64> {
+        self.lost_ms.filter(|&lost| self.pruned_before_ms < Some(lost))
+    }
+
+    /// Tells the partitions of a prune, and their topics whether they are incomplete.
+    pub(crate) async fn observe(job: &Job, partitions: &[Arc<Partition>]) -> Result<()> {
+        let topics: Vec<_> = partitions.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)).collect();
+        let newest = topics.iter().filter_map(|partitions| partitions[0].topic.keyspaces.last());
+        let floors = Self::read_all(&job.notes(), &newest.collect::<Vec<_>>()).await?;
+        for (partitions, floor) in topics.into_iter().zip(floors) {
+            for mut memo in partitions.iter().map(|partition| partition.memo()) {
+                memo.pruned_before_ms = memo.pruned_before_ms.max(floor.pruned_before_ms);
+            }
+            let (topic, since) = (&partitions[0].topic, floor.incomplete_since_ms());
+            let target = || job.projection.target_of(&topic.name);
+            match (topic.is_incomplete.swap(since.is_some(), Relaxed), since) {
+                (false, Some(since)) => tracing::error!(
+                    "{} is incomplete: Redis has lost rows that {} no longer holds. To mend it, {}",
+                    target(),
+                    topic.name,
+                    remedy(&target(), since)
+                ),
+                (true, None) => tracing::info!("{} is complete again", target()),
+                _ => {}
+            }
+        }
+        Ok(())
     }
 
     /// Whether it may cover rows that `earlier` did not.
@@ -75,6 +112,15 @@ impl Floor {
         self.pruned_before_ms.is_some_and(|before| origin.timestamp_ms() < before)
             || self.truncate.is_some_and(|truncate| truncate.covers(origin))
     }
+}
+
+/// What makes `target` complete again.
+pub(crate) fn remedy(target: &str, since_ms: i64) -> String {
+    let since = Timestamp::from_millisecond(since_ms).unwrap_or_default();
+    format!(
+        "have every row sent again (for Debezium, send its execute-snapshot signal), and when that \
+         has ended run: ifnewer prune {target} --before {since:.3}"
+    )
 }
 
 impl Truncate {

@@ -33,6 +33,8 @@ pub(crate) struct Input<'a, 'i> {
 #[derive(Debug, Clone)]
 pub(crate) enum Refusal {
     Bad(String),
+    /// It is a merge, and what it needs is not stored, or may be outdated.
+    Baseless(String),
     /// It is a merge, and its key missed an earlier record.
     Missed(u64),
     Conflict(Conflict),
@@ -118,7 +120,7 @@ impl<'a> KeyState<'a> {
                 Some(Version::Number(stored)) => format!("{:?}", stored.parts()),
                 _ => "nothing".into(),
             };
-            return Err(Refusal::Bad(format!(
+            return Err(Refusal::Baseless(format!(
                 "a gap in its key's sequence: it is {:?}, and follows {stored}",
                 number.parts()
             )));
@@ -128,13 +130,18 @@ impl<'a> KeyState<'a> {
                 origin.log() != item.origin.log() || origin.offset() < doubt.before
             })
         {
-            return Err(Refusal::Bad(format!(
+            return Err(Refusal::Baseless(format!(
                 "it changes part of a value, and its key may have missed a record before offset {} \
                  that was compacted away or not read (for PostgreSQL, REPLICA IDENTITY FULL avoids this)",
                 doubt.from
             )));
+        } else if self.version.is_none() && input.partition.topic.is_incomplete() {
+            return Err(Refusal::Baseless(
+                "it changes part of a value that Redis may have lost".into(),
+            ));
         }
         merge.apply(self.value.as_deref(), &input.value, connector).map_err(|error| match error {
+            DecodeError::Bad(cause) if merge == Merge::Columns => Refusal::Baseless(cause),
             DecodeError::Bad(cause) => Refusal::Bad(cause),
             DecodeError::Unavailable(what) => Refusal::Unavailable(what),
         })

@@ -5,31 +5,37 @@
 
 mod bad;
 mod batch;
+mod certify;
 mod chunk;
 mod decode;
 mod feed;
 mod floor;
 mod key_state;
+mod memo;
 mod notes;
 mod owned;
 mod partition;
 mod snapshot;
 mod sweep;
 mod tally;
+mod topic;
 mod writer;
 mod writing;
 
 pub(crate) use self::bad::OnBad;
 pub(crate) use self::batch::Batch;
+pub(crate) use self::certify::{advance, certify};
 pub(crate) use self::chunk::{Item, Kind};
 pub(crate) use self::decode::{Decoder, Incoming};
 pub(crate) use self::feed::{Feed, Parcels};
 pub(crate) use self::floor::Floor;
 pub(crate) use self::key_state::{Input, KeyState, Refusal};
+pub(crate) use self::memo::{Doubt, Memo};
 pub(crate) use self::notes::Notes;
 pub(crate) use self::owned::Owned;
-pub(crate) use self::partition::{Doubt, Partition, Pass, Topic};
+pub(crate) use self::partition::{Partition, Pass};
 pub(crate) use self::sweep::{Sweeper, next_page};
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Fate, Tally, Verdict};
+pub(crate) use self::topic::Topic;
 pub(crate) use self::writing::write_all;

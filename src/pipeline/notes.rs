@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use ifnewer_store::{ChangeVersion, Entry, Keyspace, Layout, Log, Store, Write};
 
-use super::{Floor, Partition};
+use super::sweep::next_page_of_any;
+use super::{Floor, Partition, Topic};
 use crate::lifetime::{DAY, millis, now_ms};
 use crate::outage::persist;
 use crate::projection::Projection;
@@ -89,7 +90,7 @@ impl Notes {
         let known: Vec<_> = logs.iter().map(|&log| log_key(keyspace, log)).collect();
         let prefix = keyspace.bookkeeping_key("log") + ":";
         let mut scan = self.0.scan(&prefix);
-        while let Some(page) = scan.next_page().await? {
+        while let Some(page) = next_page_of_any(&mut scan).await? {
             if page.iter().any(|key| !known.contains(key)) {
                 return Ok(true);
             }
@@ -99,10 +100,24 @@ impl Notes {
 
     /// Has the consumers keep every new tombstone of `keyspace` for at least `lease` from now.
     pub(crate) async fn hold_tombstones(&self, keyspace: &Keyspace, lease: Duration) -> Result<()> {
-        let ([.., key], until) = (Floor::keys(keyspace), now_ms().saturating_add(millis(lease)));
+        let ([_, _, key, _], until) =
+            (Floor::keys(keyspace), now_ms().saturating_add(millis(lease)));
         self.write(&[Write { ttl: Some(lease), ..Write::put(&key, "null", until.into()) }])
             .await
             .map(drop)
+    }
+
+    /// Keeps the rows whose last record is older than `before_ms` from being written again.
+    pub(crate) async fn set_pruned(&self, keyspace: &Keyspace, before_ms: i64) -> Result<()> {
+        let [_, key, ..] = Floor::keys(keyspace);
+        self.write(&[Write::put(&key, "null", before_ms.into())]).await.map(drop)
+    }
+
+    pub(crate) async fn set_incomplete(&self, topic: &Topic) -> Result<()> {
+        for [.., key] in topic.keyspaces.iter().map(Floor::keys) {
+            self.set(&key, "null", None).await?;
+        }
+        Ok(())
     }
 
     /// Lets a consumer pass over one bad record.
@@ -111,7 +126,12 @@ impl Notes {
     }
 
     pub(super) async fn may_skip(&self, partition: &Partition, offset: u64) -> Result<bool> {
-        Ok(self.read_value(skip_key(partition, offset)).await?.is_some())
+        let was_skipped = partition.memo().skipped.contains(&offset);
+        let may_skip = was_skipped || self.read_value(skip_key(partition, offset)).await?.is_some();
+        if may_skip {
+            partition.memo().skip(offset);
+        }
+        Ok(may_skip)
     }
 
     /// Notes that the record keys with these hashes have each missed a record.

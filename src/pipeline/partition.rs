@@ -1,4 +1,4 @@
-//! What a source and the writer share about a topic and a partition.
+//! What a source and the writer share about a partition.
 
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,66 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
-use anyhow::Result;
-use ifnewer_store::{Keyspace, Log};
-use serde::{Deserialize, Serialize};
+use ifnewer_store::{Checkpoint, Claim, Log};
 
-use crate::lifetime::millis;
+use super::{Doubt, Memo, Topic};
 use crate::lock;
-use crate::projection::Projection;
-
-pub(crate) struct Topic {
-    pub name: String,
-    /// Tells this topic from an earlier one of the same name.
-    pub id: String,
-    pub keyspaces: Vec<Keyspace>,
-    /// Which of the projection's mappings applies.
-    pub mapping: usize,
-    tombstone_ttl_ms: AtomicI64,
-}
-
-impl Topic {
-    /// `kept` is the longest that the topic keeps a record, if there is a limit and it is known.
-    pub(crate) fn new(
-        projection: &Projection,
-        name: &str,
-        id: String,
-        kept: Option<Duration>,
-    ) -> Result<Arc<Self>> {
-        let ((keyspaces, mapping), ttl) =
-            (projection.claim(name)?, projection.settings.tombstone_ttl(kept));
-        Ok(Arc::new(Self {
-            name: name.to_owned(),
-            id,
-            keyspaces,
-            mapping,
-            tombstone_ttl_ms: millis(ttl).into(),
-        }))
-    }
-
-    /// A topic that is read, but feeds no keys.
-    pub(crate) fn unprojected(name: String) -> Self {
-        Self {
-            id: name.clone(),
-            name,
-            keyspaces: Vec::new(),
-            mapping: 0,
-            tombstone_ttl_ms: 0.into(),
-        }
-    }
-
-    pub(crate) fn log(&self, partition: i32) -> Log {
-        Log::new(self.id.as_bytes(), partition.cast_unsigned())
-    }
-
-    pub(crate) fn tombstone_ttl(&self) -> Duration {
-        Duration::from_millis(self.tombstone_ttl_ms.load(Relaxed).cast_unsigned())
-    }
-
-    pub(crate) fn set_tombstone_ttl(&self, ttl: Duration) {
-        self.tombstone_ttl_ms.store(millis(ttl), Relaxed);
-    }
-}
 
 /// What a reading of a partition is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,25 +32,6 @@ impl Pass {
     }
 }
 
-/// Records that were never read, because the log has lost them or a replay starts after them. A
-/// key that was last written before them may have missed one, so nothing is merged onto it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Doubt {
-    /// Keys last written before this offset are in doubt,
-    pub before: u64,
-    /// for the records from this offset
-    pub from: u64,
-    /// up to this one.
-    pub until: u64,
-}
-
-impl Doubt {
-    /// About all that was written before `offset`, for every record from there on.
-    pub(crate) fn before(offset: u64) -> Self {
-        Self { before: offset, from: offset, until: u64::MAX }
-    }
-}
-
 /// One reading of a partition. If it is taken away and given back, that is another.
 pub(crate) struct Partition {
     pub topic: Arc<Topic>,
@@ -118,7 +43,8 @@ pub(crate) struct Partition {
     confirmed: AtomicU64,
     /// What is still unread was appended after this time.
     fresh_ms: AtomicI64,
-    doubt: Mutex<Option<Doubt>>,
+    memo: Mutex<Memo>,
+    custody: OnceLock<Custody>,
     stopped: OnceLock<String>,
     may_resume: AtomicBool,
     revoked: AtomicBool,
@@ -127,9 +53,16 @@ pub(crate) struct Partition {
     just_deleted: Mutex<Option<u64>>,
 }
 
+/// What a group member's reading has, and no other.
+struct Custody {
+    claim: Arc<Claim>,
+    certified: Mutex<Checkpoint>,
+    is_compacted: bool,
+}
+
 impl Partition {
     pub(crate) fn new(topic: Arc<Topic>, number: i32, start: u64, pass: Pass) -> Arc<Self> {
-        let (fresh_ms, doubt, stopped, may_resume, revoked, is_noted, just_deleted) =
+        let (fresh_ms, memo, custody, stopped, may_resume, revoked, is_noted, just_deleted) =
             Default::default();
         let (log, confirmed) = (topic.log(number), start.into());
         Arc::new(Self {
@@ -140,7 +73,8 @@ impl Partition {
             pass,
             confirmed,
             fresh_ms,
-            doubt,
+            memo,
+            custody,
             stopped,
             may_resume,
             revoked,
@@ -152,9 +86,52 @@ impl Partition {
     /// The next reading, which is of whole records.
     pub(crate) fn again_from(&self, start: u64) -> Arc<Self> {
         let next = Self::new(self.topic.clone(), self.number, start, Pass::Whole);
+        if let Some(Custody { claim, certified, is_compacted }) = self.custody.get() {
+            next.take_up(claim.clone(), *lock(certified), self.memo().clone(), *is_compacted);
+        }
         next.freshen(self.fresh_ms());
-        next.set_doubt(self.doubt());
         next
+    }
+
+    /// Makes this a group member's reading, which has claimed its checkpoint at `start`.
+    pub(crate) fn take_up(
+        &self,
+        claim: Arc<Claim>,
+        start: Checkpoint,
+        memo: Memo,
+        is_compacted: bool,
+    ) {
+        let _ = self.custody.set(Custody { claim, certified: start.into(), is_compacted });
+        self.freshen(start.time_ms);
+        *self.memo() = memo;
+    }
+
+    pub(super) fn claim(&self) -> Option<&Claim> {
+        self.custody.get().map(|custody| &*custody.claim)
+    }
+
+    /// How far Redis has vouched for it, and so what may be committed.
+    pub(crate) fn certified(&self) -> Option<Checkpoint> {
+        self.custody.get().map(|custody| *lock(&custody.certified))
+    }
+
+    pub(super) fn certify(&self, checkpoint: Checkpoint) {
+        self.custody.get().inspect(|custody| *lock(&custody.certified) = checkpoint);
+    }
+
+    /// Redis may have lost some of its writes, so that it must be read anew.
+    pub(crate) fn is_void(&self) -> bool {
+        self.claim().is_some_and(Claim::is_void)
+    }
+
+    /// Whether compaction may have removed what the record at `offset` was once merged onto.
+    pub(super) fn may_have_lost_base(&self, offset: u64) -> bool {
+        self.custody.get().is_some_and(|custody| custody.is_compacted)
+            && self.memo().rebuild_until.is_some_and(|until| offset < until)
+    }
+
+    pub(crate) fn memo(&self) -> MutexGuard<'_, Memo> {
+        lock(&self.memo)
     }
 
     /// Redis has confirmed every record before this offset.
@@ -163,7 +140,7 @@ impl Partition {
     }
 
     pub(super) fn confirm(&self, next_offset: u64) {
-        if !self.is_stopped() {
+        if self.is_active() {
             self.confirmed.fetch_max(next_offset, Relaxed);
         }
     }
@@ -177,11 +154,11 @@ impl Partition {
     }
 
     pub(crate) fn doubt(&self) -> Option<Doubt> {
-        *lock(&self.doubt)
+        self.memo().doubt
     }
 
     pub(crate) fn set_doubt(&self, doubt: Option<Doubt>) {
-        *lock(&self.doubt) = doubt;
+        self.memo().doubt = doubt;
     }
 
     pub(crate) fn tombstone_ttl(&self) -> Duration {
@@ -220,8 +197,12 @@ impl Partition {
         self.revoked.store(true, Relaxed);
     }
 
+    pub(crate) fn is_revoked(&self) -> bool {
+        self.revoked.load(Relaxed)
+    }
+
     pub(crate) fn is_active(&self) -> bool {
-        !self.is_stopped() && !self.revoked.load(Relaxed)
+        !self.is_stopped() && !self.is_revoked() && !self.is_void()
     }
 
     /// True for the first caller.

@@ -17,14 +17,15 @@ pub(crate) struct Sweeper<'a> {
 
 /// The next keys of a scan that are not ifnewer's own, however long Redis is away.
 pub(crate) async fn next_page(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
+    let page = next_page_of_any(scan).await?;
+    Ok(page.map(|keys| keys.into_iter().filter(|key| !Keyspace::is_bookkeeping(key)).collect()))
+}
+
+pub(super) async fn next_page_of_any(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
     let mut outage = Outage::default();
     loop {
         match scan.next_page().await {
-            Ok(page) => {
-                return Ok(page.map(|keys| {
-                    keys.into_iter().filter(|key| !Keyspace::is_bookkeeping(key)).collect()
-                }));
-            }
+            Ok(page) => return Ok(page),
             Err(error) => outage.wait_out(error, None).await?,
         }
     }
@@ -36,14 +37,18 @@ impl<'a> Sweeper<'a> {
     }
 
     /// The record's offset is committed only after this returns, so a sweep that is cut short is
-    /// resumed when the record comes again.
+    /// resumed when the record comes again. So is one that a shard has forgotten.
     pub(crate) async fn truncate(&self, place: ChangeVersion, sent_us: i64) -> Result<()> {
         let ([key, ..], notes) = (Floor::keys(self.keyspace), self.job.notes());
+        let mut has_swept = false;
         loop {
             let floor = Floor::read_all(&notes, &[self.keyspace]).await?[0];
             let next = match floor.truncate {
-                Some(known) if known.includes(&place) && known.state.swept => return Ok(()),
                 Some(known) if known.includes(&place) => {
+                    if known.state.swept && (has_swept || known.place != place) {
+                        return Ok(());
+                    }
+                    has_swept = true;
                     tracing::info!(
                         "TRUNCATE removed {} rows of {}*",
                         self.sweep(&floor).await?,
@@ -70,10 +75,7 @@ impl<'a> Sweeper<'a> {
     /// bringing them back. A dry run only counts them.
     pub(crate) async fn prune(&self, before_ms: i64) -> Result<u64> {
         if !self.job.is_dry_run {
-            self.job
-                .notes()
-                .write(&[Write::put(&Floor::keys(self.keyspace)[1], "null", before_ms.into())])
-                .await?;
+            self.job.notes().set_pruned(self.keyspace, before_ms).await?;
         }
         self.sweep(&Floor { pruned_before_ms: Some(before_ms), ..Floor::default() }).await
     }

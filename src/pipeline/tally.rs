@@ -27,6 +27,8 @@ pub struct Summary {
     pub bad: u64,
     /// Partitions that are stopped.
     pub stopped: u64,
+    /// How often a partition was read again, because Redis had forgotten some of it.
+    pub rewinds: u64,
 }
 
 impl AddAssign for Summary {
@@ -38,6 +40,7 @@ impl AddAssign for Summary {
         self.passed_over += more.passed_over;
         self.bad += more.bad;
         self.stopped += more.stopped;
+        self.rewinds += more.rewinds;
     }
 }
 

@@ -10,6 +10,7 @@ use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome};
 
 use super::bad::Reported;
 use super::batch::{Batch, Chain};
+use super::certify::check_claims;
 use super::{Fate, Floor, Input, KeyState, Kind, Notes, OnBad, Refusal, Sweeper, bad, snapshot};
 use crate::job::Job;
 use crate::lifetime::now_ms;
@@ -131,6 +132,13 @@ impl<'j> Writer<'j> {
                 self.notes.missed(merges.into_iter())
             );
             let (entries, mut missed) = (entries?, missed?.into_iter());
+            // A merge onto a value that Redis has just forgotten would be wrong for good.
+            if chains.iter().any(|chain| chain.merge.is_some()) {
+                check_claims(batch.partitions()).await?;
+                if batch.drop_abandoned() {
+                    continue;
+                }
+            }
 
             let (mut entries, mut targets, now_ms) =
                 (entries.iter(), Vec::with_capacity(chains.len()), now_ms());

@@ -21,8 +21,8 @@ pub enum Error {
     },
     /// The URL cannot be used. The message never repeats it, as it may hold a password.
     #[error(
-        "not a Redis URL ({0}); write redis[s]://[[user]:password@]host[:port][/db], with any \
-         / ? # @ % in the password percent-encoded"
+        "not a Redis URL ({0}); write redis://[[user]:password@]host[:port][/db], or \
+         rediss:// for TLS, with any / ? # @ % in the password percent-encoded"
     )]
     Url(String),
     /// Another option cannot be used. The message begins with its name.

@@ -8,7 +8,7 @@ use crate::rig::{History, Line, Product, Proxy, Table, Topic, assert_mentions};
 use crate::support::{unique, wait_for};
 
 /// Writes to id 99 until `is_done`. Each record starts a segment, so that the one before can go.
-fn roll_until(topic: &Topic, table: &mut Table, is_done: impl Fn() -> bool) {
+pub fn roll_until(topic: &Topic, table: &mut Table, is_done: impl Fn() -> bool) {
     wait_for("the broker's cleaning", || {
         table.clock_ms += 200;
         topic.send(&table.put(99).news());
@@ -16,7 +16,7 @@ fn roll_until(topic: &Topic, table: &mut Table, is_done: impl Fn() -> bool) {
     });
 }
 
-fn compacted(deletes_kept_ms: &str) -> Topic {
+pub fn compacted(deletes_kept_ms: &str) -> Topic {
     let settings = [
         ("cleanup.policy", "compact"),
         ("segment.ms", "100"),
@@ -226,7 +226,7 @@ impl Topic {
         block_on(self.admin.alter_configs([&config], &Self::options())).unwrap().remove(0).unwrap();
     }
 
-    fn offsets(&self) -> Vec<u64> {
+    pub fn offsets(&self) -> Vec<u64> {
         self.read().iter().map(|line| line.offset).collect()
     }
 }

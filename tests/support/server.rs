@@ -56,7 +56,7 @@ impl Redis {
         Self::launch(flavour, TempDir::new().unwrap(), &[&defaults, options].concat())
     }
 
-    pub(super) fn sentinel(flavour: Flavour, configuration: &str) -> Self {
+    pub fn sentinel(flavour: Flavour, configuration: &str) -> Self {
         let folder = TempDir::new().unwrap();
         std::fs::write(folder.path().join("sentinel.conf"), configuration).unwrap();
         Self::launch(flavour, folder, &["sentinel.conf", "--sentinel"])

@@ -103,15 +103,16 @@ impl Product {
     }
 
     /// Reads as an application would: no `value`, no row.
-    pub fn rows_at(&self, prefix: &str) -> Rows {
-        let script = "local rows = {} for _, key in ipairs(redis.call('KEYS', ARGV[1])) do rows[#rows + 1] = {key, redis.call('GET', key)} end return rows";
-        let entries: Vec<(String, String)> =
-            self.redis.run(&["EVAL", script, "0", &format!("{prefix}*")]);
+    pub fn rows_of(entries: BTreeMap<String, String>, prefix: &str) -> Rows {
         let row = |(key, entry): (String, String)| {
             let mut entry: Value = serde_json::from_str(&entry).unwrap();
             Some((key[prefix.len()..].to_owned(), entry.get_mut("value")?.take()))
         };
         entries.into_iter().filter_map(row).collect()
+    }
+
+    pub fn rows_at(&self, prefix: &str) -> Rows {
+        Self::rows_of(self.redis.strings(&format!("{prefix}*")), prefix)
     }
 
     pub fn rows(&self) -> Rows {
