@@ -109,6 +109,8 @@ impl Item {
             value,
             version: self.version,
             origin: Some(&self.origin),
+            writer: None,
+            evicts: false,
             ttl,
             fence: tombstone_ttl,
             condition,

@@ -14,6 +14,22 @@ pub struct Entry {
     pub value: Option<String>,
     /// The Kafka record that wrote the entry, if one did.
     pub origin: Option<ChangeVersion>,
+    /// The application that wrote the entry, if one said so.
+    pub writer: Option<String>,
+    /// A cache has dropped the value and kept its version. The row may well exist.
+    pub is_evicted: bool,
+}
+
+/// A cache's note that the source never had the row. It has no version.
+pub(crate) const NEGATIVE: &str = r#"{"absent":true}"#;
+
+/// How an entry ends while a load holds a lease on it. After `{` it is a whole entry.
+pub(crate) fn lease_tail(token: u64) -> String {
+    format!(r#""lease":"{token:016x}"}}"#)
+}
+
+fn is_unversioned(text: &[u8]) -> bool {
+    text == NEGATIVE.as_bytes() || text.len() == 28 && text.starts_with(br#"{"lease":""#)
 }
 
 /// A live value and its version.
@@ -30,6 +46,9 @@ pub struct Versioned<T> {
 struct Members<'a> {
     version: &'a str,
     origin: Option<&'a str>,
+    writer: Option<String>,
+    #[serde(default)]
+    evicted: bool,
     #[serde(default, borrow, deserialize_with = "even_if_null")]
     value: Option<&'a RawValue>,
 }
@@ -39,14 +58,25 @@ fn even_if_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<&'de RawVa
 }
 
 impl Entry {
-    pub(crate) fn parse(text: &[u8]) -> Result<Self, Conflict> {
+    /// A lease and a negative entry are no entry.
+    pub(crate) fn parse(text: &[u8]) -> Result<Option<Self>, Conflict> {
+        if is_unversioned(text) {
+            return Ok(None);
+        }
         let members: Members = serde_json::from_slice(text).map_err(|_| Conflict::Foreign)?;
         let version = Version::parse(members.version).ok_or(Conflict::Foreign)?;
         let origin = match members.origin.and_then(Version::parse).unwrap_or(version) {
             Version::Change(change) => Some(change),
             Version::Number(_) => None,
         };
-        Ok(Self { version, origin, value: members.value.map(|value| value.get().to_owned()) })
+        let value = members.value.map(|value| value.get().to_owned());
+        Ok(Some(Self {
+            version,
+            origin,
+            value,
+            writer: members.writer,
+            is_evicted: members.evicted,
+        }))
     }
 }
 
@@ -59,6 +89,13 @@ pub(crate) fn write_text(write: &Write<'_>, out: &mut Vec<u8>) {
         Version::Change(*origin).write_text(out);
     }
     out.push(b'"');
+    if write.evicts && write.value.is_none() {
+        out.extend_from_slice(br#","evicted":true"#);
+    }
+    if let Some(writer) = write.writer {
+        out.extend_from_slice(br#","writer":"#);
+        let _ = serde_json::to_writer(&mut *out, writer);
+    }
     if let Some(value) = write.value {
         out.extend_from_slice(br#","value":"#);
         out.extend_from_slice(value.as_bytes());

@@ -38,6 +38,14 @@ pub enum Error {
     },
 }
 
+impl Error {
+    /// Whether a call that ended like this may have changed a key.
+    pub fn may_have_landed(&self) -> bool {
+        // A refusal can come from one node of several, or for the message after the write.
+        matches!(self, Self::Unavailable { may_have_landed: true, .. } | Self::Refused { .. })
+    }
+}
+
 fn eviction_advice(policy: Option<&str>) -> String {
     match policy {
         Some(policy) => format!(
@@ -56,7 +64,8 @@ pub enum Conflict {
     /// One version is a number and the other a place in a change log.
     #[error(
         "it holds a version of the other scheme (a number against a place in a change log), and \
-         the two cannot be compared; raise key_version to write new keys"
+         the two cannot be compared; a loader or an application can share a projection's keys only \
+         if that has version = \"<column>\"; raise key_version to write new keys"
     )]
     Scheme,
     /// Something else wrote the key.

@@ -1,19 +1,21 @@
 //! Versioned values in Redis that are written only if newer.
 //!
+//! An application declares a [`VersionedStore`] where Redis holds the only copy, and a
+//! [`VersionedCache`] where a source can rebuild it. Both keep a local copy that every write
+//! invalidates, the `ifnewer` consumer's included. [`Store`] is the untyped layer beneath them.
+//!
 //! ```
-//! use ifnewer_store::{Keyspace, Outcome, Store, Version};
-//! use serde_json::value::to_raw_value;
+//! use ifnewer_store::{Client, Keyspace, VersionedStore, WriteOutcome};
 //!
-//! # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
-//! let store = Store::memory(); // or Store::redis("redis://localhost:6379")?
-//! let key = Keyspace::new("shop", "order", 1)?.key("42");
-//! let (paid, open) = (to_raw_value("paid")?, to_raw_value("open")?);
+//! # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = Client::memory(); // or Client::redis("redis://localhost:6379")?
+//! let orders: VersionedStore<i64, String> =
+//!     client.store(Keyspace::new("shop", "order", 1)?).build().await?;
 //!
-//! let outcomes = store
-//!     .put_if_newer(&[(&key, &paid, Version::from(2)), (&key, &open, Version::from(1))])
-//!     .await?;
-//! assert_eq!(outcomes, [Ok(Outcome::Written), Ok(Outcome::Stale(Version::from(2)))]);
-//! # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+//! assert_eq!(orders.put_if_newer(&42, &"paid".into(), 2).await?, WriteOutcome::Written);
+//! assert_eq!(orders.put_if_newer(&42, &"open".into(), 1).await?, WriteOutcome::Stale(2.into()));
+//! assert_eq!(*orders.get(&42).await?.unwrap(), "paid");
+//! # Ok(()) }
 //! ```
 
 mod checkpoint;
@@ -21,11 +23,14 @@ mod entry;
 mod error;
 mod key;
 mod layout;
+mod library;
 mod memory;
+mod notice;
 mod redis;
 mod secret;
 pub mod settings;
 mod store;
+mod upkeep;
 mod version;
 mod write;
 
@@ -34,7 +39,17 @@ pub use entry::{Entry, Versioned};
 pub use error::{Conflict, Error};
 pub use key::{IdBuilder, InvalidName, Keyspace};
 pub use layout::Layout;
+pub use library::{
+    Blocking, Builder, Cause, Client, Codec, Collection, Count, Failure, Id, Json, Loaded, Lookup,
+    Period, Policy, ReadFailure, Settings, UnknownRead, VersionedCache, VersionedStore,
+    VolatileEviction, WriteOutcome, kind,
+};
 pub use redis::{Eviction, RedisOptions, SentinelOptions};
 pub use store::{Scan, Store};
 pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
 pub use write::{Condition, Outcome, Write};
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -4,6 +4,7 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use crate::memory::Memory;
+use crate::notice::Voice;
 use crate::redis::{Cursor, Redis};
 use crate::{
     Conflict, Entry, Error, Eviction, Layout, Outcome, RedisOptions, Version, Versioned, Write,
@@ -13,10 +14,27 @@ use crate::{
 ///
 /// Every call takes a batch and answers key by key, in order. Each write is atomic; a batch as a
 /// whole is not. Nothing is retried after a call has returned.
+///
+/// ```
+/// use ifnewer_store::{Keyspace, Outcome, Store, Version};
+/// use serde_json::value::to_raw_value;
+///
+/// # tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+/// let store = Store::memory(); // or Store::redis("redis://localhost:6379")?
+/// let key = Keyspace::new("shop", "order", 1)?.key("42");
+/// let (paid, open) = (to_raw_value("paid")?, to_raw_value("open")?);
+///
+/// let outcomes = store
+///     .put_if_newer(&[(&key, &paid, Version::from(2)), (&key, &open, Version::from(1))])
+///     .await?;
+/// assert_eq!(outcomes, [Ok(Outcome::Written), Ok(Outcome::Stale(Version::from(2)))]);
+/// # Ok::<(), Box<dyn std::error::Error>>(()) }).unwrap();
+/// ```
 #[derive(Clone)]
 pub struct Store {
     pub(crate) backend: Arc<Backend>,
-    layout: Layout,
+    pub(crate) layout: Layout,
+    pub(crate) voice: Option<Arc<Voice>>,
 }
 
 pub(crate) enum Backend {
@@ -25,7 +43,7 @@ pub(crate) enum Backend {
 }
 
 /// One answer for each key of a batch.
-type Each<T> = Result<Vec<Result<T, Conflict>>, Error>;
+pub(crate) type Each<T> = Result<Vec<Result<T, Conflict>>, Error>;
 
 impl Store {
     /// A store on the Redis at `url`, which may be one node or any node of a Cluster.
@@ -37,20 +55,27 @@ impl Store {
 
     /// The same with Sentinel, certificates, a password from a file, or waiting for replicas.
     pub fn redis_with(options: &RedisOptions) -> Result<Self, Error> {
-        Ok(Self {
-            backend: Arc::new(Backend::Redis(Box::new(Redis::new(options)?))),
-            layout: Layout::Entry,
-        })
+        Ok(Self::on(Backend::Redis(Box::new(Redis::new(options)?))))
     }
 
     /// An empty store in this process.
     pub fn memory() -> Self {
-        Self { backend: Arc::new(Backend::Memory(Memory::default())), layout: Layout::Entry }
+        Self::on(Backend::Memory(Memory::new(None)))
+    }
+
+    /// The same for tests of races. Each request, reply and message takes as long as `delay` says,
+    /// by Tokio's clock.
+    pub fn memory_with_delay(delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        Self::on(Backend::Memory(Memory::new(Some(Box::new(delay)))))
+    }
+
+    fn on(backend: Backend) -> Self {
+        Self { backend: Arc::new(backend), layout: Layout::Entry, voice: None }
     }
 
     /// The same backend, read and written in another layout.
     pub fn with_layout(&self, layout: Layout) -> Self {
-        Self { backend: self.backend.clone(), layout }
+        Self { layout, ..self.clone() }
     }
 
     /// Checks that the backend answers and takes the credentials.
@@ -90,10 +115,21 @@ impl Store {
 
     /// Applies values and tombstones together. Writes to one key apply in the order given.
     pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
-        match &*self.backend {
-            Backend::Redis(redis) => redis.write(self.layout, writes).await,
-            Backend::Memory(memory) => Ok(memory.write(self.layout, writes)),
-        }
+        let outcomes = match (&*self.backend, &self.voice, writes) {
+            (Backend::Redis(redis), Some(voice), [write]) if self.layout == Layout::Entry => {
+                let message = voice.message([write.key]);
+                return redis.write(self.layout, writes, Some((&voice.channel, &message))).await;
+            }
+            (Backend::Redis(redis), ..) => redis.write(self.layout, writes, None).await,
+            (Backend::Memory(memory), ..) => {
+                Ok(memory.remotely(|| memory.write(self.layout, writes)).await)
+            }
+        };
+        // An equal version may be the retry of a write whose message was lost.
+        let is_news = |at: usize, outcome: &Outcome| {
+            *outcome == Outcome::Written || *outcome == Outcome::Stale(writes[at].version)
+        };
+        self.announce_batch(writes.iter().map(|write| write.key), outcomes, is_news).await
     }
 
     /// Each key's value as JSON, with its version. A deleted key has none.

@@ -13,6 +13,10 @@ pub struct Write<'a> {
     pub version: Version,
     /// The record that made the write, where the version itself does not say.
     pub origin: Option<&'a ChangeVersion>,
+    /// The application that made the write.
+    pub writer: Option<&'a str>,
+    /// Without a value, it leaves a cache's eviction marker and not a tombstone.
+    pub evicts: bool,
     /// How long the key lives. A tombstone should always have a limit.
     pub ttl: Option<Duration>,
     /// How long the version outlives a value that expires, in every layout but [`crate::Layout::Entry`].
@@ -30,6 +34,8 @@ impl<'a> Write<'a> {
             value: Some(value),
             version,
             origin: None,
+            writer: None,
+            evicts: false,
             ttl: None,
             fence: Duration::ZERO,
             condition,
@@ -53,7 +59,7 @@ impl<'a> Write<'a> {
 }
 
 /// As Redis takes it: at least a millisecond, and at most a century.
-fn millis(ttl: Duration) -> u64 {
+pub(crate) fn millis(ttl: Duration) -> u64 {
     ttl.as_millis().clamp(1, 100 * 365 * 24 * 3_600_000) as u64
 }
 
@@ -66,13 +72,15 @@ pub enum Condition<'a> {
     Takeover,
     /// The stored version is still this one. For a value that was worked out from a read.
     Unchanged(Option<&'a Version>),
+    /// The key still has the lease with this token, and no newer version. For a cache's load.
+    Leased(u64),
 }
 
 impl Condition<'_> {
     pub(crate) fn holds(&self, new: &Version, stored: Option<&Version>) -> Result<bool, Conflict> {
         match self {
-            Self::Takeover if stored == Some(new) => Ok(true),
-            Self::Newer | Self::Takeover => {
+            Self::Takeover | Self::Leased(_) if stored == Some(new) => Ok(true),
+            Self::Newer | Self::Takeover | Self::Leased(_) => {
                 stored.map_or(Ok(true), |stored| new.is_newer_than(stored))
             }
             Self::Unchanged(expected) => Ok(*expected == stored),
@@ -87,6 +95,6 @@ pub enum Outcome {
     Written,
     /// The key holds this version and was left alone, its time to live too.
     Stale(Version),
-    /// The write expected a version, and the key is gone. Only under [`Condition::Unchanged`].
+    /// The version of [`Condition::Unchanged`] or the lease of [`Condition::Leased`] is gone.
     Gone,
 }

@@ -6,6 +6,7 @@ use futures_util::FutureExt as _;
 use futures_util::future::select_ok;
 use redis::{ConnectionAddr, Value};
 
+use super::attempts::Attempts;
 use super::dialer::{Dialer, Role, beside};
 use super::node::Node;
 use super::topology::Topology;
@@ -15,7 +16,7 @@ pub(super) struct Discovery {
     pub dialer: Arc<Dialer>,
     seeds: Vec<ConnectionAddr>,
     known: Mutex<Known>,
-    searching: tokio::sync::Mutex<()>,
+    searching: Attempts,
 }
 
 #[derive(Default)]
@@ -42,12 +43,11 @@ impl Discovery {
         match known {
             Some(topology) => Ok(topology),
             // Boxed, or every caller's future would be as large and as deep as the search.
-            None => self.search().boxed().await,
+            None => self.searching.make(self.search()).boxed().await,
         }
     }
 
     async fn search(&self) -> Result<Arc<Topology>, Error> {
-        let _alone = self.searching.lock().await;
         if let Some(topology) = self.known().current.clone() {
             return Ok(topology);
         }

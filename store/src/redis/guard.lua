@@ -5,11 +5,11 @@
 -- ARGV   n entries, of one scheme of version. Then options for the last few keys, and for all if
 --        they have partners. The keys without options never expire and must be newer. Options are:
 --        - the time to live in ms, or 0;
---        - the condition: '' newer, '!' not older or foreign, '?' no version stored, or the version
---          that must be stored;
+--        - the condition: '' newer, '!' not older or foreign, '?' no version stored, the version
+--          that must be stored, or for not older under a lease the text that the key must end in;
 --        - with a partner: its time to live, a count, and that many strings for it to hold.
 -- Reply  0 if all were written. Otherwise a field a key, joined by commas: empty if written, else
---        the stored version, '?' for none, or '!' for foreign content.
+--        the stored version, '?' for none or a lost lease, or '!' for foreign content.
 local KEYS, ARGV, call, read = KEYS, ARGV, redis.pcall, struct.unpack
 local has_partners, holds_values = LAYOUT ~= 'entry', LAYOUT == 'string' or LAYOUT == 'hash'
 local count = has_partners and #KEYS / 2 or #KEYS
@@ -56,7 +56,16 @@ for i = 1, count do
     -- Foreign.
   elseif expected ~= '' and expected ~= '!' then
     refusal = head == '' and '?' or version_of(head)
-    if refusal == expected then refusal = nil end
+    if refusal == expected then
+      refusal = nil
+    elseif string.byte(expected) == 34 then
+      local version = version_of(entry)
+      if call('GETRANGE', key, -#expected, '-1') ~= expected then
+        refusal = '?'
+      elseif refusal == '?' or refusal == version or is_newer(version, refusal) then
+        refusal = nil
+      end
+    end
   elseif head ~= '' then
     -- Nearly every write is settled by a few comparisons.
     local newer
@@ -80,7 +89,7 @@ for i = 1, count do
     end
     if not newer and not refusal then
       refusal = version_of(head)
-      if is_newer(version_of(entry), refusal) then refusal = nil end
+      if refusal == '?' or is_newer(version_of(entry), refusal) then refusal = nil end
     end
   end
   if expected == '!' and (refusal == '!' or refusal == version_of(entry)) then refusal = nil end

@@ -20,15 +20,23 @@ static SCRIPTS: LazyLock<[Script; 4]> = LazyLock::new(|| {
         .map(|layout| Script::new(format!("local LAYOUT = '{layout}'\n{source}")))
 });
 
+/// For one entry, with its message in the same step.
+static ANNOUNCING: LazyLock<Script> = LazyLock::new(|| {
+    let guard = &SCRIPTS[Layout::Entry as usize].source;
+    Script::new(include_str!("announce.lua").replace("--[[guard]]", guard))
+});
+
 // A script blocks the server. These limits keep a call to about a millisecond.
 const MAX_KEYS: usize = 128;
 const MAX_BYTES: usize = 128 << 10;
 
 impl Redis {
+    /// A `notice` is a channel and a message. It goes only with a single write of [`Layout::Entry`].
     pub(crate) async fn write(
         &self,
         layout: Layout,
         writes: &[Write<'_>],
+        notice: Option<(&str, &str)>,
     ) -> Result<Vec<Result<Outcome, Conflict>>, Error> {
         let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
         let absorb = |indexes: &[usize], reply| {
@@ -38,7 +46,7 @@ impl Redis {
                 }
             }
         };
-        self.route(&Guard { layout, writes }, absorb).await?;
+        self.route(&Guard { layout, writes, notice }, absorb).await?;
         Ok(outcomes)
     }
 }
@@ -67,9 +75,14 @@ fn same_scheme(a: &Version, b: &Version) -> bool {
 struct Guard<'a> {
     layout: Layout,
     writes: &'a [Write<'a>],
+    notice: Option<(&'a str, &'a str)>,
 }
 
 impl Guard<'_> {
+    fn own_script(&self) -> &'static Script {
+        if self.notice.is_some() { &ANNOUNCING } else { &SCRIPTS[self.layout as usize] }
+    }
+
     fn has_options(&self, write: &Write<'_>) -> bool {
         self.layout != Layout::Entry || write.ttl.is_some() || write.condition != Condition::Newer
     }
@@ -87,6 +100,7 @@ impl Guard<'_> {
             Condition::Takeover => command.arg("!"),
             Condition::Unchanged(None) => command.arg("?"),
             Condition::Unchanged(Some(version)) => command.arg(version.to_string()),
+            Condition::Leased(token) => command.arg(entry::lease_tail(token)),
         };
         match (self.layout, write.value, fields) {
             (Layout::Entry, ..) => {}
@@ -157,10 +171,7 @@ impl Request for Guard<'_> {
             Layout::FencedEntry => &[false, true],
             Layout::String | Layout::Hash => &[true, false],
         };
-        command
-            .arg("EVALSHA")
-            .arg(&SCRIPTS[self.layout as usize].sha)
-            .arg(count * are_siblings.len());
+        command.arg("EVALSHA").arg(&self.own_script().sha).arg(count * are_siblings.len());
         for &is_sibling in are_siblings {
             for write in writes() {
                 if is_sibling {
@@ -181,11 +192,12 @@ impl Request for Guard<'_> {
         for (at, write) in writes().enumerate().filter(|(_, write)| self.has_options(write)) {
             self.push_options(write, fields(at), &mut command);
         }
+        command.arg(self.notice);
         (count, command)
     }
 
     fn script(&self) -> Option<&'static Script> {
-        Some(&SCRIPTS[self.layout as usize])
+        Some(self.own_script())
     }
 
     fn is_write(&self) -> bool {

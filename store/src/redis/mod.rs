@@ -1,6 +1,8 @@
 //! The Redis backend. It routes commands itself, because the client library can neither pipeline
 //! across slots nor be kept from resending a command in silence.
 
+mod attempts;
+mod channel;
 mod checkpoint;
 mod dialer;
 mod discovery;
@@ -10,12 +12,15 @@ mod info;
 mod node;
 mod options;
 mod read;
+mod reading;
 mod route;
 mod scan;
 mod script;
 mod slot;
 mod topology;
+mod upkeep;
 
+pub(crate) use self::channel::Subscriber;
 pub(crate) use self::checkpoint::Hold;
 use self::dialer::Dialer;
 use self::discovery::Discovery;

@@ -12,6 +12,7 @@ use redis::{
 };
 use tokio::sync::OnceCell;
 
+use super::attempts::Attempts;
 use super::dialer::{Dialer, Role};
 use super::info::Info;
 use super::script::Script;
@@ -47,13 +48,14 @@ pub(super) struct Node {
     pub address: ConnectionAddr,
     role: Role,
     connection: OnceCell<MultiplexedConnection>,
+    attempts: Attempts,
     is_broken: AtomicBool,
 }
 
 impl Node {
     pub(super) fn new(dialer: &Arc<Dialer>, address: ConnectionAddr, role: Role) -> Self {
-        let (connection, is_broken) = Default::default();
-        Self { dialer: dialer.clone(), address, role, connection, is_broken }
+        let (connection, attempts, is_broken) = Default::default();
+        Self { dialer: dialer.clone(), address, role, connection, attempts, is_broken }
     }
 
     /// Another server of the same kind.
@@ -66,6 +68,9 @@ impl Node {
     }
 
     async fn connection(&self) -> Result<MultiplexedConnection, Error> {
+        if let Some(connection) = self.connection.get() {
+            return Ok(connection.clone());
+        }
         let connect = || async {
             let config = AsyncConnectionConfig::new()
                 .set_connection_timeout(Some(CONNECT_TIMEOUT.min(self.dialer.timeout())))
@@ -74,7 +79,7 @@ impl Node {
             let connection = client.get_multiplexed_async_connection_with_config(&config).await;
             connection.map_err(|error| self.error(&error, false))
         };
-        self.connection.get_or_try_init(|| connect().boxed()).await.cloned()
+        self.attempts.make(self.connection.get_or_try_init(connect)).boxed().await.cloned()
     }
 
     /// Runs a command that changes no key.

@@ -5,14 +5,16 @@
 --           40 kind of position, 41-44 series, 45-55 major, 56-66 minor.
 -- A number: 1 tag, then 11 digits a part.
 
--- The version that an entry begins with, or '!' if the text is no entry.
+-- The version that an entry begins with, '?' for a lease or a negative entry, or '!' if the text
+-- is no entry.
 local function version_of(entry)
   local version = string.match(entry, '^{"version":"([cn][0-9A-Za-z_-]+)"')
   if version and (string.byte(version) == 99 and #version == 66
       or string.byte(version) == 110 and #version % 11 == 1) then
     return version
   end
-  return '!'
+  local is_lease = #entry == 28 and string.sub(entry, 1, 10) == '{"lease":"'
+  return (is_lease or entry == '{"absent":true}') and '?' or '!'
 end
 
 local function is_newer(new, old)

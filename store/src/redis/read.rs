@@ -90,7 +90,7 @@ impl Redis {
 fn entry(content: &Value) -> Result<Option<Entry>, Conflict> {
     match content {
         Value::Nil => Ok(None),
-        Value::BulkString(text) => Entry::parse(text).map(Some),
+        Value::BulkString(text) => Entry::parse(text),
         _ => Err(Conflict::Foreign),
     }
 }

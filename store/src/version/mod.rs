@@ -19,6 +19,14 @@ pub enum Version {
 }
 
 impl Version {
+    /// The number, or the first of a list. A place in a change log has none.
+    pub fn number(&self) -> Option<i64> {
+        match self {
+            Self::Number(number) => Some(number.parts[0]),
+            Self::Change(_) => None,
+        }
+    }
+
     /// Whether a write with this version replaces one with `stored`. An equal version does not.
     pub fn is_newer_than(&self, stored: &Version) -> Result<bool, Conflict> {
         match (self, stored) {

@@ -1,18 +1,27 @@
 //! The backend without a server, for tests and demos.
 
+mod upkeep;
+
 use std::collections::BTreeMap;
 use std::ops::Bound;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
+use tokio::sync::broadcast;
 use tokio::time::Instant;
 
-use crate::{Checkpoint, Conflict, Entry, Layout, Log, Outcome, Write, entry};
+use crate::{Checkpoint, Condition, Conflict, Entry, Layout, Log, Outcome, Write, entry};
 
 const PAGE: usize = 1000;
 
-#[derive(Debug, Default)]
-pub(crate) struct Memory(Mutex<Keys>);
+type Delay = Box<dyn Fn() -> Duration + Send + Sync>;
+
+pub(crate) struct Memory {
+    keys: Mutex<Keys>,
+    delay: Option<Delay>,
+    /// Each message with its channel.
+    pub messages: broadcast::Sender<(String, String)>,
+}
 
 #[derive(Debug, Default)]
 struct Keys {
@@ -27,6 +36,8 @@ struct Held {
     text: Vec<u8>,
     value_deadline: Option<Instant>,
     deadline: Option<Instant>,
+    /// Its token, and when another load may take it.
+    lease: Option<(u64, Instant)>,
 }
 
 impl Held {
@@ -42,7 +53,7 @@ impl Keys {
 
     fn read(&self, key: &str) -> Result<Option<Entry>, Conflict> {
         let Some(held) = self.get(key) else { return Ok(None) };
-        let mut entry = Entry::parse(&held.text)?;
+        let Some(mut entry) = Entry::parse(&held.text)? else { return Ok(None) };
         entry
             .value
             .take_if(|_| held.value_deadline.is_some_and(|deadline| deadline <= Instant::now()));
@@ -51,6 +62,10 @@ impl Keys {
 
     fn write(&mut self, layout: Layout, write: &Write<'_>) -> Result<Outcome, Conflict> {
         let stored = self.read(write.key)?.map(|entry| entry.version);
+        if matches!(write.condition, Condition::Leased(token) if !self.is_leased(write.key, token))
+        {
+            return Ok(Outcome::Gone);
+        }
         if !write.condition.holds(&write.version, stored.as_ref())? {
             return Ok(stored.map_or(Outcome::Gone, Outcome::Stale));
         }
@@ -62,18 +77,40 @@ impl Keys {
         ];
         let [value_deadline, deadline] =
             lives.map(|ms| Some(Instant::now() + Duration::from_millis(ms?)));
-        self.held.insert(write.key.to_owned(), Held { text, value_deadline, deadline });
+        self.insert(write.key, Held { text, value_deadline, deadline, lease: None });
+        Ok(Outcome::Written)
+    }
+
+    fn insert(&mut self, key: &str, held: Held) {
+        self.held.insert(key.to_owned(), held);
         if self.held.len() > self.next_cleaning {
             self.held.retain(|_, held| held.is_live());
             self.next_cleaning = 2 * self.held.len();
         }
-        Ok(Outcome::Written)
     }
 }
 
 impl Memory {
+    pub(crate) fn new(delay: Option<Delay>) -> Self {
+        Self { keys: Mutex::default(), delay, messages: broadcast::Sender::new(1024) }
+    }
+
+    pub(crate) async fn travel(&self) {
+        if let Some(delay) = &self.delay {
+            tokio::time::sleep(delay()).await;
+        }
+    }
+
+    /// Runs `call` as if on a server.
+    pub(crate) async fn remotely<T>(&self, call: impl FnOnce() -> T) -> T {
+        self.travel().await;
+        let reply = call();
+        self.travel().await;
+        reply
+    }
+
     fn keys(&self) -> MutexGuard<'_, Keys> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::lock(&self.keys)
     }
 
     pub(crate) fn write(

@@ -1,0 +1,48 @@
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::Cause;
+
+/// Turns a value into the `value` of an entry, and back. That is JSON, so a binary format travels as
+/// a string.
+///
+/// ```
+/// use ifnewer_store::{Cause, Codec};
+/// use serde_json::value::{RawValue, to_raw_value};
+///
+/// struct Hex;
+///
+/// impl Codec<u32> for Hex {
+///     fn encode(&self, value: &u32) -> Result<Box<RawValue>, Cause> {
+///         Ok(to_raw_value(&format!("{value:x}"))?)
+///     }
+///
+///     fn decode(&self, json: &str) -> Result<u32, Cause> {
+///         Ok(u32::from_str_radix(serde_json::from_str(json)?, 16)?)
+///     }
+/// }
+///
+/// assert_eq!(Hex.decode(Hex.encode(&255).unwrap().get()).unwrap(), 255);
+/// ```
+pub trait Codec<V>: Send + Sync + 'static {
+    /// The value as JSON.
+    fn encode(&self, value: &V) -> Result<Box<RawValue>, Cause>;
+
+    /// The value of `json`.
+    fn decode(&self, json: &str) -> Result<V, Cause>;
+}
+
+/// The default codec: serde's JSON.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Json;
+
+impl<V: Serialize + DeserializeOwned> Codec<V> for Json {
+    fn encode(&self, value: &V) -> Result<Box<RawValue>, Cause> {
+        Ok(serde_json::value::to_raw_value(value)?)
+    }
+
+    fn decode(&self, json: &str) -> Result<V, Cause> {
+        Ok(serde_json::from_str(json)?)
+    }
+}

@@ -1,0 +1,153 @@
+//! The local copies of one store or cache.
+//!
+//! Only reads fill them. A read takes its key's stamp before it asks Redis, and every invalidation
+//! raises the stamp, so an answer that may be older than an invalidation is never kept.
+
+use std::hash::BuildHasher as _;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use quick_cache::sync::Cache;
+use tokio::time::Instant;
+
+use super::channel::{Channel, Listener};
+use super::{Count, Counts, Rules};
+use crate::notice::Notice;
+use crate::{Keyspace, Version, lock};
+
+const STRIPES: usize = 4096;
+
+/// What a read has found. Without a value there is no row.
+pub(super) struct Found<V> {
+    pub value: Option<Arc<V>>,
+    pub version: Option<Version>,
+    /// When Redis drops the value, if it is to be refreshed before.
+    pub expiry: Option<Instant>,
+}
+
+impl<V> Clone for Found<V> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { value: self.value.clone(), ..*self }
+    }
+}
+
+/// The right to keep what a read of `key` finds.
+#[derive(Clone)]
+pub(super) struct Ticket {
+    pub key: String,
+    pub stamp: u64,
+    pub since: Instant,
+}
+
+pub(super) struct Local<V> {
+    /// By id, each with the end of its life.
+    copies: Option<Cache<String, (Found<V>, Instant)>>,
+    /// Whoever changes a key's copy holds the lock of its stamp.
+    stamps: Box<[Mutex<u64>]>,
+    hasher: foldhash::fast::RandomState,
+    prefix: String,
+    max_age: Duration,
+    sender: u64,
+    /// Until then its own messages count, as a write may land after its call has failed.
+    doubt: Mutex<Option<Instant>>,
+    is_live: Arc<AtomicBool>,
+    counts: Arc<Counts>,
+}
+
+impl<V> Local<V> {
+    pub(super) fn new(
+        keyspace: &Keyspace,
+        rules: &Rules,
+        sender: u64,
+        channel: &Channel,
+        counts: Arc<Counts>,
+    ) -> Self {
+        Self {
+            copies: rules.keeps_copies().then(|| Cache::new(rules.local_capacity)),
+            stamps: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
+            hasher: Default::default(),
+            prefix: keyspace.prefix().to_owned(),
+            max_age: rules.local_max_age,
+            doubt: Mutex::new(None),
+            is_live: channel.is_live(),
+            sender,
+            counts,
+        }
+    }
+
+    /// The live copy of `id`, and the time.
+    #[inline]
+    pub(super) fn get(&self, id: &str) -> Option<(Found<V>, Instant)> {
+        let ((found, end), now) = (self.copies.as_ref()?.get(id)?, Instant::now());
+        (now < end).then_some((found, now))
+    }
+
+    fn stamp(&self, key: &str) -> MutexGuard<'_, u64> {
+        lock(&self.stamps[self.hasher.hash_one(key) as usize % STRIPES])
+    }
+
+    pub(super) fn ticket(&self, key: String) -> Ticket {
+        let stamp = *self.stamp(&key);
+        Ticket { key, stamp, since: Instant::now() }
+    }
+
+    /// Keeps what Redis holds for at most `life`, unless an invalidation could go unheard.
+    pub(super) fn keep(&self, ticket: &Ticket, found: &Found<V>, life: Duration) {
+        if self.is_live.load(SeqCst) {
+            self.keep_until(ticket, found, ticket.since + life.min(self.max_age));
+        }
+    }
+
+    /// Keeps what only the source has said.
+    pub(super) fn keep_degraded(&self, ticket: &Ticket, found: &Found<V>, life: Duration) {
+        self.keep_until(ticket, found, Instant::now() + life.min(self.max_age));
+    }
+
+    fn keep_until(&self, ticket: &Ticket, found: &Found<V>, end: Instant) {
+        let Some(copies) = &self.copies else { return };
+        let (id, stamp) = (&ticket.key[self.prefix.len()..], self.stamp(&ticket.key));
+        let is_newer = |(kept, end): (Found<V>, Instant)| {
+            let is_newer = match (kept.version, found.version) {
+                (Some(kept), Some(found)) => kept.is_newer_than(&found) == Ok(true),
+                (kept, _) => kept.is_some(),
+            };
+            is_newer && Instant::now() < end
+        };
+        if *stamp == ticket.stamp && !copies.peek(id).is_some_and(is_newer) {
+            copies.insert(id.to_owned(), (found.clone(), end));
+        }
+    }
+
+    pub(super) fn invalidate(&self, key: &str) {
+        let Some(id) = key.strip_prefix(&self.prefix) else { return };
+        let mut stamp = self.stamp(key);
+        *stamp += 1;
+        let removed = self.copies.as_ref().and_then(|copies| copies.remove(id));
+        // The value's own drop may be slow.
+        drop((stamp, removed));
+    }
+
+    /// A write of this instance has an unknown outcome.
+    pub(super) fn doubt(&self) {
+        *lock(&self.doubt) = Some(Instant::now() + self.max_age);
+    }
+}
+
+impl<V: Send + Sync> Listener for Local<V> {
+    fn hear(&self, notice: &Notice<'_>) {
+        if notice.from != self.sender || lock(&self.doubt).is_some_and(|end| Instant::now() < end) {
+            notice.keys.iter().for_each(|key| self.invalidate(&key.0));
+        }
+    }
+
+    fn clear(&self, is_loss: bool) {
+        self.stamps.iter().for_each(|stamp| *lock(stamp) += 1);
+        self.copies.iter().for_each(Cache::clear);
+        if is_loss {
+            self.counts.add(Count::ChannelError);
+        }
+    }
+}
