@@ -49,8 +49,11 @@ conda_install() {
     micromamba create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
-# What building the Rust workspace needs besides Rust: librdkafka is compiled from source.
+# What building the Rust workspace needs besides Rust: librdkafka is compiled from source. If it finds no
+# libcurl, it leaves out OIDC without a word.
 need_c_toolchain() {
     need g++ build-essential
     need make build-essential
+    need pkg-config pkg-config
+    pkg-config --exists openssl libcurl || apt_install libssl-dev libcurl4-openssl-dev
 }

@@ -82,13 +82,20 @@ fn anchor_paths(table: &mut Map<String, Value>, folder: &Path) {
             ValueKind::Table(inner) if !matches!(name.as_str(), "rename" | "types") => {
                 anchor_paths(inner, folder)
             }
-            ValueKind::String(path)
-                if name == "folder" || name.ends_with("_file") || name.ends_with("_schema") =>
-            {
+            ValueKind::String(path) if is_path(name, path) => {
                 *path = folder.join(&*path).display().to_string();
             }
             _ => {}
         }
+    }
+}
+
+fn is_path(name: &str, value: &str) -> bool {
+    match name.rsplit_once('.') {
+        // librdkafka's word for looking in the system's usual places.
+        Some((_, "location")) => value != "probe" && !value.is_empty(),
+        Some((_, last)) => last == "file",
+        None => name == "folder" || name.ends_with("_file") || name.ends_with("_schema"),
     }
 }
 

@@ -1,6 +1,7 @@
 //! What Kafka says about topics.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,11 +10,17 @@ use rdkafka::admin::{
 };
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
 
-use super::Kafka;
 use super::client::{Complaints, Consumer, REQUEST_TIMEOUT};
+use super::events::Events;
 use super::topic_ids::topic_ids;
+use super::trouble::Trouble;
+use super::{Kafka, listener};
 use crate::topics::Selector;
+
+/// A request waits out its timeout even if the connection is refused at once.
+const FIRST_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TopicFacts {
@@ -34,10 +41,10 @@ pub(crate) type Topics = BTreeMap<String, TopicFacts>;
 pub(crate) enum Failure {
     #[error("Kafka at {brokers} is unavailable: {cause}")]
     Unavailable { brokers: String, cause: String },
-    #[error(
-        "Kafka at {brokers} refused the request: {cause}; check kafka.properties and this user's ACLs"
-    )]
+    #[error("cannot connect to Kafka at {brokers}: {cause}; check kafka.properties")]
     Refused { brokers: String, cause: String },
+    #[error("Kafka at {brokers} refused the request: {cause}; check this user's ACLs")]
+    Forbidden { brokers: String, cause: String },
 }
 
 /// Asks on connections of its own, where no fetch is waiting for records.
@@ -45,15 +52,17 @@ pub(crate) struct Catalog {
     /// It has the projection's group, but never joins it.
     pub(super) client: Consumer,
     admin: AdminClient<Complaints>,
-    brokers: String,
+    kafka: Kafka,
+    is_new: AtomicBool,
 }
 
 impl Catalog {
     pub(crate) fn new(kafka: &Kafka, projection: &str) -> Result<Self> {
         Ok(Self {
-            client: kafka.consumer(projection)?,
+            client: kafka.outsider(projection)?,
             admin: kafka.client(&[])?,
-            brokers: kafka.brokers().to_owned(),
+            kafka: kafka.clone(),
+            is_new: true.into(),
         })
     }
 
@@ -68,15 +77,17 @@ impl Catalog {
         };
         let mut topics = Topics::new();
         for name in wanted {
-            let listed = self
-                .client
-                .fetch_metadata(name, REQUEST_TIMEOUT)
-                .map_err(|error| self.failure(&error))?;
+            let listed = self.metadata(name).map_err(|error| self.failure(&error))?;
+            self.kafka.note_answer();
+            self.complaints().settle();
             for topic in listed.topics().iter().filter(|topic| selector.matches(topic.name())) {
                 match topic.error().map(RDKafkaErrorCode::from) {
                     None => {}
                     Some(RDKafkaErrorCode::UnknownTopicOrPartition) => continue,
-                    Some(code) => return Err(self.failure(&KafkaError::MetadataFetch(code))),
+                    Some(code) => {
+                        let text = format!("topic {}: {code}", topic.name());
+                        return Err(self.judge(Trouble::new(code, text)));
+                    }
                 }
                 let partitions = topic.partitions().len().try_into().unwrap_or(i32::MAX);
                 topics.insert(
@@ -91,7 +102,6 @@ impl Catalog {
                 );
             }
         }
-        self.complaint();
         let cluster = self.client.client().fetch_cluster_id(REQUEST_TIMEOUT).unwrap_or_default();
         topics.iter_mut().for_each(|(name, facts)| facts.id = format!("{cluster}/{name}"));
         // librdkafka's embedded broker answers neither of the two requests.
@@ -99,6 +109,16 @@ impl Catalog {
             self.describe(&mut topics).map_err(|error| self.failure(&error))?;
         }
         Ok(topics)
+    }
+
+    fn metadata(&self, topic: Option<&str>) -> Result<Metadata, KafkaError> {
+        if self.is_new.swap(false, Ordering::Relaxed) {
+            let answer = self.client.fetch_metadata(topic, FIRST_TIMEOUT);
+            if answer.is_ok() || self.complaints().last().is_some() {
+                return answer;
+            }
+        }
+        self.client.fetch_metadata(topic, REQUEST_TIMEOUT)
     }
 
     fn describe(&self, topics: &mut Topics) -> Result<(), KafkaError> {
@@ -128,24 +148,40 @@ impl Catalog {
     }
 
     pub(super) fn failure(&self, error: &KafkaError) -> Failure {
-        use RDKafkaErrorCode as Code;
-        let own = (error.rdkafka_error_code().unwrap_or(Code::Fail), error.to_string());
-        let ((code, cause), brokers) = (self.complaint().unwrap_or(own), self.brokers.clone());
-        match code {
-            Code::Authentication
-            | Code::SSL
-            | Code::SaslAuthenticationFailed
-            | Code::TopicAuthorizationFailed
-            | Code::GroupAuthorizationFailed
-            | Code::ClusterAuthorizationFailed => Failure::Refused { brokers, cause },
-            _ => Failure::Unavailable { brokers, cause },
-        }
+        let code = error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail);
+        let own = Trouble::new(code, error.to_string());
+        self.judge(self.complaints().last().filter(|_| !own.is_final()).unwrap_or(own))
     }
 
-    /// Also empties the client's queue, which nothing else reads.
-    fn complaint(&self) -> Option<(RDKafkaErrorCode, String)> {
-        while self.client.poll(Duration::from_millis(1)).is_some() {}
-        self.client.context().take()
+    fn judge(&self, trouble: Trouble) -> Failure {
+        let (brokers, mut cause) = (self.kafka.brokers().to_owned(), trouble.text.clone());
+        if trouble.is_final() {
+            return Failure::Forbidden { brokers, cause };
+        }
+        // Settings that have worked are not to blame, whatever a broker says as it comes or goes.
+        if !self.kafka.has_answered() {
+            if trouble.is_refusal() {
+                return Failure::Refused { brokers, cause: cause + trouble.hint() };
+            }
+            let protocol = self.kafka.security_protocol();
+            if trouble.is_misunderstanding()
+                && let Some(cause) = listener::mismatch(&brokers, &protocol)
+            {
+                return Failure::Refused { brokers, cause };
+            }
+            // Asking through TLS would take a login.
+            if protocol == "SSL" && cause.contains("Disconnected") && cause.contains("state UP") {
+                cause += "; if it expects SASL_SSL, change security.protocol";
+            }
+        }
+        Failure::Unavailable { brokers, cause }
+    }
+
+    /// Also empties the clients' queues, which nothing else reads.
+    fn complaints(&self) -> &Complaints {
+        let queues = [Events::of(&self.client), Events::of_admin(self.admin.inner())];
+        queues.into_iter().flatten().for_each(Events::drain);
+        self.client.context()
     }
 }
 

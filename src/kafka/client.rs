@@ -1,88 +1,53 @@
-//! The settings of every Kafka client, and where its complaints go.
+//! Makes Kafka clients, and keeps their complaints.
 
-use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use rdkafka::config::{FromClientConfigAndContext, RDKafkaLogLevel};
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::{ClientConfig, ClientContext};
 
+use super::properties::{self, FETCH_BYTES, Properties, is_secret, without_value};
+use super::trouble::Trouble;
 use crate::config::{KafkaSettings, Section};
 
 pub(super) const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-const FETCH_BYTES: &str = "2097152";
+/// A token endpoint's complaint is its whole reply, which may be a web page.
+const LONGEST_COMPLAINT: usize = 600;
 
 pub(super) type Consumer = BaseConsumer<Complaints>;
-
-/// Users may override these.
-const DEFAULTS: [(&str, &str); 11] = [
-    ("client.id", "ifnewer"),
-    ("allow.auto.create.topics", "false"),
-    ("socket.nagle.disable", "true"),
-    ("reconnect.backoff.max.ms", "2000"),
-    ("topic.metadata.refresh.interval.ms", "10000"),
-    ("group.protocol", "classic"),
-    // Memory: what is prefetched, and one more reply, which may expand many times over.
-    ("queued.max.messages.kbytes", "8192"),
-    ("queued.min.messages", "16384"),
-    ("fetch.max.bytes", FETCH_BYTES),
-    // The default lets a full queue stop fetching for a second.
-    ("fetch.queue.backoff.ms", "2"),
-    ("fetch.wait.max.ms", "250"),
-];
-
-/// The newer group protocol leaves these to the broker.
-const CLASSIC_DEFAULTS: [(&str, &str); 3] = [
-    ("partition.assignment.strategy", "cooperative-sticky"),
-    ("session.timeout.ms", "15000"),
-    ("heartbeat.interval.ms", "1000"),
-];
-
-/// The guarantees rest on these. Each has its value, the values that come to the same, and a reason.
-const FIXED: [(&str, &str, &[&str], &str); 5] = [
-    ("enable.auto.commit", "false", &[], "offsets are committed only after Redis confirms"),
-    ("enable.auto.offset.store", "false", &[], "offsets are committed only after Redis confirms"),
-    (
-        "auto.offset.reset",
-        "error",
-        &["earliest", "smallest", "beginning"],
-        "a new group starts at the earliest record, and none is ever skipped",
-    ),
-    ("isolation.level", "read_committed", &[], "aborted transactions must not reach Redis"),
-    ("enable.partition.eof", "true", &["false"], "ifnewer needs it"),
-];
 
 /// Makes clients.
 #[derive(Clone)]
 pub(crate) struct Kafka {
-    properties: BTreeMap<String, String>,
+    properties: Arc<Properties>,
     brokers: String,
     group: String,
+    has_answered: Arc<AtomicBool>,
 }
 
 impl Kafka {
     pub(crate) fn new(settings: &KafkaSettings, root: &Section) -> Result<Self> {
-        let own = settings.properties.iter().map(|(name, value)| (name.as_str(), value.expose()));
-        let is_classic = own.clone().all(|property| property != ("group.protocol", "consumer"));
-        let defaults =
-            DEFAULTS.into_iter().chain(CLASSIC_DEFAULTS.into_iter().filter(|_| is_classic));
-        for (name, value) in own.clone() {
-            check(name, value)
-                .map_err(|problem| root.fault(&format!("kafka.properties.{name}"), problem))?;
-        }
-        let brokers = settings.brokers.join(",");
-        let fixed = FIXED.map(|(name, value, ..)| (name, value));
-        let mut properties: BTreeMap<String, String> = defaults
-            .chain(own)
-            .chain(fixed)
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        properties.insert("bootstrap.servers".into(), brokers.clone());
-        Ok(Self { properties, brokers, group: settings.group.clone() })
+        // librdkafka would connect to port 0.
+        let has_bad_port = |broker: &String| {
+            let port = broker.rsplit([']', '/']).next().and_then(|end| end.rsplit_once(':'));
+            port.is_some_and(|(_, port)| port.trim().parse::<NonZero<u16>>().is_err())
+        };
+        ensure!(
+            !settings.brokers.iter().any(has_bad_port),
+            root.fault("kafka.brokers", "a port is a number from 1 to 65535, as in host:9092")
+        );
+        Ok(Self {
+            properties: Arc::new(properties::read(settings, root)?),
+            brokers: settings.brokers.join(","),
+            group: settings.group.clone(),
+            has_answered: Arc::default(),
+        })
     }
 
     pub(crate) fn group_of(&self, projection: &str) -> String {
@@ -93,15 +58,36 @@ impl Kafka {
         &self.brokers
     }
 
+    pub(super) fn security_protocol(&self) -> String {
+        self.properties.get("security.protocol").map_or("PLAINTEXT", String::as_str).to_uppercase()
+    }
+
+    /// Whether the settings have let any client of this process in.
+    pub(super) fn has_answered(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_answer(&self) {
+        self.has_answered.store(true, Ordering::Relaxed);
+    }
+
     pub(super) fn consumer(&self, projection: &str) -> Result<Consumer> {
         self.client(&[("group.id", &self.group_of(projection))])
+    }
+
+    /// A consumer that has the projection's group, but is not its static member.
+    pub(super) fn outsider(&self, projection: &str) -> Result<Consumer> {
+        let mut kafka = self.clone();
+        Arc::make_mut(&mut kafka.properties).remove("group.instance.id");
+        kafka.consumer(projection)
     }
 
     pub(super) fn client<C: FromClientConfigAndContext<Complaints>>(
         &self,
         more: &[(&str, &str)],
     ) -> Result<C> {
-        let mut config: ClientConfig = self.properties.clone().into_iter().collect();
+        let mut config: ClientConfig = Properties::clone(&self.properties).into_iter().collect();
+        config.set("bootstrap.servers", &self.brokers);
         config.extend(more.iter().map(|&(name, value)| (name.to_owned(), value.to_owned())));
         // librdkafka refuses a fetch size below the message size.
         if config.get("message.max.bytes").is_some()
@@ -112,73 +98,89 @@ impl Kafka {
         config.set_log_level(if self.properties.contains_key("debug") {
             RDKafkaLogLevel::Debug
         } else {
-            RDKafkaLogLevel::Warning
+            RDKafkaLogLevel::Info
         });
         config
-            .create_with_context(Complaints::default())
+            .create_with_context(Complaints {
+                properties: self.properties.clone(),
+                last: None.into(),
+            })
             .map_err(|error| anyhow!("kafka.properties: {}", without_value(&error)))
     }
 }
 
-fn check(name: &str, value: &str) -> Result<(), String> {
-    let instead = match name {
-        "group.id" => Some("kafka.group"),
-        "bootstrap.servers" | "metadata.broker.list" => Some("kafka.brokers"),
-        _ => None,
-    };
-    if let Some(setting) = instead {
-        return Err(format!("set {setting} instead"));
-    }
-    if let Some((_, fixed, alike, reason)) = FIXED.iter().find(|fixed| fixed.0 == name) {
-        return if value == *fixed || alike.contains(&value) {
-            Ok(())
-        } else {
-            Err(format!("remove it: {reason}"))
-        };
-    }
-    ClientConfig::new()
-        .set(name, value)
-        .create_native_config()
-        .map(drop)
-        .map_err(|error| without_value(&error))
-}
-
-/// The library's own message repeats the value, which may be a secret.
-fn without_value(error: &KafkaError) -> String {
-    match error {
-        KafkaError::ClientConfig(_, cause, _, value) if !value.is_empty() => {
-            format!(
-                "{}; see librdkafka's CONFIGURATION.md",
-                cause.replace(&format!("\"{value}\""), "(hidden)")
-            )
-        }
-        KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause.clone(),
-        other => other.to_string(),
-    }
-}
-
 /// Keeps a client's last complaint, which says more than the timeout that follows from it.
-#[derive(Clone, Default)]
-pub(crate) struct Complaints(Arc<Mutex<Option<(RDKafkaErrorCode, String)>>>);
+/// librdkafka does not repeat one for 30 seconds.
+pub(crate) struct Complaints {
+    properties: Arc<Properties>,
+    last: Mutex<Option<Trouble>>,
+}
 
 impl Complaints {
-    pub(super) fn take(&self) -> Option<(RDKafkaErrorCode, String)> {
-        crate::lock(&self.0).take()
+    pub(super) fn last(&self) -> Option<Trouble> {
+        crate::lock(&self.last).clone()
+    }
+
+    /// After an answer, what was said about connections is past.
+    pub(super) fn settle(&self) {
+        crate::lock(&self.last).take_if(|last| last.code != Code::GroupAuthorizationFailed);
+    }
+
+    /// One short line without secrets, whatever a server has said.
+    pub(super) fn printable(&self, text: &str) -> String {
+        let secrets =
+            self.properties.iter().filter(|(name, value)| is_secret(name) && !value.is_empty());
+        let mut text = text.to_owned();
+        // Only a token endpoint is quoted at length. Elsewhere, a password such as "kafka" would
+        // give itself away by the holes that it left.
+        if text.contains("token") {
+            text = secrets.fold(text, |text, (_, secret)| text.replace(secret, "(hidden)"));
+        }
+        text.replace(char::is_control, " ").trim().chars().take(LONGEST_COMPLAINT).collect()
+    }
+
+    pub(super) fn keep(&self, new: Trouble) {
+        let mut last = crate::lock(&self.last);
+        // A refusal is followed by the disconnect that it causes.
+        let says_less = !new.is_refusal() && last.as_ref().is_some_and(Trouble::is_refusal);
+        if !says_less && new.code != Code::AllBrokersDown {
+            *last = Some(new);
+        }
+    }
+
+    /// Neither a disconnect nor the status of a token endpoint is reported as an error.
+    pub(super) fn read_log(&self, facility: &str, line: &str, is_debug: bool) {
+        tracing::debug!("librdkafka {facility}: {}", self.printable(line));
+        // It begins with the name of a thread.
+        let line = line.split_once("]: ").map_or(line, |(_, line)| line);
+        let (code, text) = match facility {
+            "FAIL" if !is_debug => (Code::BrokerTransportFailure, line.to_owned()),
+            "OIDC" if let Some(text) = token_refusal(line) => {
+                (Code::SaslAuthenticationFailed, text)
+            }
+            _ => return,
+        };
+        self.keep(Trouble::new(code, self.printable(&text)));
     }
 }
 
+/// For the clients that the library polls.
 impl ClientContext for Complaints {
-    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
-        tracing::debug!("librdkafka {facility}: {message}");
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        self.read_log(facility, line, matches!(level, RDKafkaLogLevel::Debug));
     }
 
-    fn error(&self, error: KafkaError, reason: &str) {
-        if let Some(code) =
-            error.rdkafka_error_code().filter(|code| *code != RDKafkaErrorCode::AllBrokersDown)
-        {
-            *crate::lock(&self.0) = Some((code, reason.to_owned()));
-        }
+    fn error(&self, _: KafkaError, reason: &str) {
+        tracing::debug!("librdkafka: {}", self.printable(reason));
     }
 }
 
 impl ConsumerContext for Complaints {}
+
+/// Reads `Failed to retrieve OIDC token from "URL": REPLY (STATUS)`.
+fn token_refusal(message: &str) -> Option<String> {
+    let (reply, status) = message.split_once("\": ")?.1.strip_suffix(')')?.rsplit_once(" (")?;
+    let status: u16 = status.parse().ok()?;
+    ((400..500).contains(&status) && ![408, 425, 429].contains(&status))
+        .then(|| format!("the token endpoint answered {status}: {reply}"))
+}

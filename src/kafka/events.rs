@@ -11,13 +11,16 @@ use std::time::Duration;
 
 use ifnewer_connectors::{Headers, Record};
 use rdkafka::bindings as rd;
+use rdkafka::client::Client;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Place;
-use super::client::Consumer;
+use super::client::{Complaints, Consumer};
 use super::trouble::Trouble;
 use crate::pipeline::{Incoming, Partition};
+
+const LOG_DEBUG: i32 = 7;
 
 pub(super) enum Event<'c> {
     Record(Message<'c>),
@@ -35,7 +38,7 @@ pub(super) enum Event<'c> {
 
 pub(super) struct Events<'c> {
     queue: NonNull<rd::rd_kafka_queue_t>,
-    consumer: PhantomData<&'c Consumer>,
+    complaints: &'c Complaints,
 }
 
 impl<'c> Events<'c> {
@@ -43,7 +46,23 @@ impl<'c> Events<'c> {
     pub(super) fn of(consumer: &'c Consumer) -> Option<Self> {
         // SAFETY: the client is alive for `'c`, and the handle is given back in `drop`.
         let queue = unsafe { rd::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
-        Some(Self { queue: NonNull::new(queue)?, consumer: PhantomData })
+        Some(Self { queue: NonNull::new(queue)?, complaints: consumer.context() })
+    }
+
+    /// The logs and errors of a client that is no consumer.
+    pub(super) fn of_admin(client: &'c Client<Complaints>) -> Option<Self> {
+        // SAFETY: as in `of`.
+        let queue = unsafe { rd::rd_kafka_queue_get_main(client.native_ptr()) };
+        Some(Self { queue: NonNull::new(queue)?, complaints: client.context() })
+    }
+
+    /// Empties the queue of a client that reads no records into its complaints.
+    pub(super) fn drain(self) {
+        while let Some(event) = self.poll(Duration::ZERO) {
+            if let Event::Trouble(trouble) = event {
+                self.complaints.keep(trouble);
+            }
+        }
     }
 
     pub(super) fn poll(&self, timeout: Duration) -> Option<Event<'c>> {
@@ -89,7 +108,9 @@ impl<'c> Events<'c> {
                         }
                         (code, at) => Event::Trouble(Trouble {
                             code,
-                            text: text(rd::rd_kafka_event_error_string(raw)),
+                            text: self
+                                .complaints
+                                .printable(&text(rd::rd_kafka_event_error_string(raw))),
                             place: at.map(|(place, _)| place),
                             is_fatal: rd::rd_kafka_event_error_is_fatal(raw) != 0,
                         }),
@@ -98,7 +119,7 @@ impl<'c> Events<'c> {
                 rd::RD_KAFKA_EVENT_LOG => {
                     let (mut facility, mut line, mut level) = (ptr::null(), ptr::null(), 0);
                     rd::rd_kafka_event_log(raw, &mut facility, &mut line, &mut level);
-                    tracing::debug!("librdkafka {}: {}", text(facility), text(line));
+                    self.complaints.read_log(&text(facility), &text(line), level == LOG_DEBUG);
                     Event::Other
                 }
                 _ => Event::Other,

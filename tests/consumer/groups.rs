@@ -43,6 +43,40 @@ fn aborted_transactions_never_show_and_markers_are_passed() {
 }
 
 #[test]
+fn until_end_stops_before_an_open_transaction_and_a_consumer_awaits_its_outcome() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let producer: BaseProducer = Topic::client(&[("transactional.id", &unique("transaction"))]);
+    producer.init_transactions(TIMEOUT).unwrap();
+    let (product, mut aborted) = (Product::on(&topic.name, ""), Table::new(1));
+    let history = History::record(&product.redis);
+    topic.send(&table.put(1).news());
+    let before = table.rows.clone();
+    producer.begin_transaction().unwrap();
+    topic.send_with(&producer, &aborted.put_all(10..13).news());
+    // It is in no transaction, but behind one.
+    topic.send(&table.put(2).news());
+    product.until_end().finish();
+    assert_eq!((product.rows(), topic.committed(&product.item_group())), (before, vec![1]));
+
+    let _consumer = product.start(&["run"]);
+    producer.abort_transaction(TIMEOUT).unwrap();
+    producer.begin_transaction().unwrap();
+    topic.send_with(&producer, &table.put(3).delete(1).news());
+    producer.commit_transaction(TIMEOUT).unwrap();
+    product.await_rows(&table.rows);
+
+    producer.begin_transaction().unwrap();
+    topic.send_with(&producer, &aborted.put_all(10..13).news());
+    for command in ["replay", "verify"] {
+        product.start(&[command, "item"]).finish();
+    }
+    producer.abort_transaction(TIMEOUT).unwrap();
+    wait_for("the last marker", || topic.committed(&product.item_group()) == [14]);
+    assert_eq!(product.rows(), table.rows);
+    history.assert_only_forward(&product.redis, Product::PREFIX);
+}
+
+#[test]
 fn sigterm_drains_and_commits() {
     let (topic, mut table) = (Topic::new(3), Table::new(3));
     let product = Product::on(&topic.name, "");
