@@ -61,18 +61,19 @@ impl TryFrom<String> for Type {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        let name = text.to_ascii_lowercase().replace([' ', '-', '_'], "");
+        let name = text.to_ascii_lowercase().replace(' ', "");
         let (name, is_array) = name.strip_suffix("[]").map_or((&*name, false), |item| (item, true));
+        let (name, number) = match name.strip_suffix(')').and_then(|call| call.split_once('(')) {
+            Some((name, number)) => (name, number.rsplit(',').next().and_then(|n| n.parse().ok())),
+            None => (name, None),
+        };
+        let name = &*name.replace(['-', '_'], "");
         if matches!(name, "time" | "timestamp") {
             return Err(format!(
                 "{text:?} does not say its unit; write Milli, Micro or Nano before it \
                  (PostgreSQL's default is Micro)"
             ));
         }
-        let (name, number) = match name.strip_suffix(')').and_then(|call| call.split_once('(')) {
-            Some((name, number)) => (name, number.rsplit(',').next().and_then(|n| n.parse().ok())),
-            None => (name, None),
-        };
         let kind = by_short_name(name.rsplit('.').next().unwrap_or(name), number).ok_or_else(|| {
             format!(
                 "{text:?} is no type; write Decimal(SCALE), VariableScaleDecimal, Date, MicroTime, \
