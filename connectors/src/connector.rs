@@ -1,6 +1,6 @@
 use std::fmt::Display;
 
-use crate::{Change, Record};
+use crate::{Change, MAX_DEPTH, Record};
 
 /// Takes a connector's changes, and copies what it needs of them.
 pub type Emit<'a> = dyn FnMut(Change<'_>) + 'a;
@@ -65,6 +65,10 @@ impl DecodeError {
     /// A bad record.
     pub fn bad(cause: impl Display) -> Self {
         Self::Bad(cause.to_string())
+    }
+
+    pub(crate) fn too_deep(what: &str) -> Self {
+        Self::bad(format_args!("{what} is nested over {MAX_DEPTH} levels deep"))
     }
 
     /// Says which part of the record the error is about.

@@ -2,6 +2,7 @@
 
 use ifnewer_store::IdBuilder;
 
+use crate::format::Ceiling;
 use crate::{DecodeError, Document, Type, json};
 
 /// Adds the JSON `value` to an id, in its readable form and without quotes.
@@ -14,6 +15,7 @@ pub fn push_id_part(id: &mut IdBuilder, value: &str, kind: &Type) -> Result<(), 
         let mut readable = String::new();
         kind.convert(value, &mut readable)?;
         id.push(&json::unquoted(&readable)?);
+        Ceiling::new(value.len(), 0).check(id.as_str().len())?;
     }
     Ok(())
 }

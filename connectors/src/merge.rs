@@ -2,6 +2,7 @@
 
 use foldhash::HashMap;
 
+use crate::format::Ceiling;
 use crate::{Connector, DecodeError, MAX_DEPTH, Merge, UNAVAILABLE, json};
 
 impl Merge {
@@ -64,13 +65,14 @@ fn patch(
 fn fill_columns(stored: &str, row: &str) -> Result<String, DecodeError> {
     let columns: HashMap<_, _> = json::all_members(stored)?.into_iter().collect();
     let mut merged = String::with_capacity(stored.len() + row.len());
+    let ceiling = Ceiling::new(row.len(), stored.len());
     json::rewrite_object(row, &mut merged, |name, value, out| {
         json::push_name(out, name);
         out.push_str(match value {
             UNAVAILABLE => columns.get(name).ok_or_else(|| unavailable(name))?,
             carried => carried,
         });
-        Ok(())
+        ceiling.check(out.len())
     })?;
     Ok(merged)
 }

@@ -13,6 +13,7 @@ mod files;
 mod groups;
 mod healing;
 mod kafka_access;
+mod limits;
 mod logs;
 mod membership;
 mod merges;

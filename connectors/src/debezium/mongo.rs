@@ -63,7 +63,7 @@ fn plain(value: &str, depth: usize, out: &mut String) -> Result<(), DecodeError>
         out.push_str(value);
         Ok(())
     } else if depth > MAX_DEPTH {
-        Err(DecodeError::bad(format_args!("the document is nested over {MAX_DEPTH} levels deep")))
+        Err(DecodeError::too_deep("the document"))
     } else if value.starts_with('[') {
         json::rewrite_array(value, out, |item, out| plain(item, depth + 1, out))
     } else if value[1..].trim_ascii_start().starts_with("\"$") && push_wrapped(value, out).is_some()
@@ -154,6 +154,9 @@ pub(super) fn apply_update(
         let mut fields = String::new();
         document(quoted.get(), values, &mut fields)?;
         json::members(&fields, |path, value| {
+            if path.split('.').nth(MAX_DEPTH).is_some() {
+                return Err(DecodeError::too_deep("the document"));
+            }
             *slot(&mut root, &path).ok_or_else(unfit)? = serde_json::from_str(value)?;
             Ok(())
         })?;

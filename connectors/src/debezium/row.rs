@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::event::{Event, Op};
 use super::placeholder::Placeholder;
 use super::{DebeziumSettings, flattened, mongo};
+use crate::format::Ceiling;
 use crate::{Action, DecodeError, Merge, Type, UNAVAILABLE, Values, json};
 
 pub(super) struct Rows {
@@ -37,7 +38,7 @@ impl Rows {
             return Ok(Action::Put(row));
         }
 
-        let mut is_partial = false;
+        let (mut is_partial, ceiling) = (false, Ceiling::new(row.len(), 0));
         let rewritten = json::rewrite_object(row, text, |column, value, out| {
             if event.is_flattened && flattened::is_added(column) {
                 return Ok(());
@@ -49,7 +50,8 @@ impl Rows {
                 return Ok(());
             }
             let converted = settings.type_of(column, kind).convert(value, out);
-            converted.map_err(|error| error.within(format_args!("column {column:?}")))
+            converted.map_err(|error| error.within(format_args!("column {column:?}")))?;
+            ceiling.check(out.len())
         });
         rewritten.map_err(|error| error.within("the row"))?;
         Ok(if is_partial { Action::Merge(Merge::Columns, text) } else { Action::Put(text) })

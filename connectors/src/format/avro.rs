@@ -1,6 +1,6 @@
 //! Writes an Avro datum as the JSON that Kafka Connect would have written for it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use apache_avro::reader::datum::GenericDatumReader;
@@ -11,10 +11,8 @@ use serde::de::{self, DeserializeSeed, EnumAccess, MapAccess, SeqAccess, Variant
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::{DecodeError, Type, json, types};
-
-/// The most that a datum may grow to. An array of nulls takes no bytes, however long it is.
-const MAX_BYTES: usize = 128 << 20;
+use super::growth::{Ceiling, MAX_BYTES};
+use crate::{DecodeError, MAX_DEPTH, Type, json, types};
 
 self_cell::self_cell! {
     struct Compiled {
@@ -55,6 +53,7 @@ impl AvroSchema {
     }
 
     pub(super) fn to_json(&self, mut body: &[u8], out: &mut String) -> Result<&Type, DecodeError> {
+        CEILING.set(Ceiling::new(body.len(), 0));
         OUT.set(std::mem::take(out));
         let read = self.compiled.with_dependent(|_, reader| reader.read_deser::<Datum>(&mut body));
         *out = OUT.take();
@@ -72,6 +71,8 @@ impl AvroSchema {
 /// The library's settings are the process's, and the first to set one wins.
 fn configure_library() {
     apache_avro::util::max_allocation_bytes(MAX_BYTES);
+    // A union counts as a level.
+    apache_avro::util::max_decode_recursion_depth(2 * (MAX_DEPTH + 1));
     let _ = validator::set_schema_name_validator(Box::new(AnyName));
     let _ = validator::set_schema_namespace_validator(Box::new(AnyName));
     let _ = validator::set_record_field_name_validator(Box::new(AnyName));
@@ -113,6 +114,8 @@ fn keep_only_layout(schema: &mut Value) {
 thread_local! {
     /// The library takes a type to read into, not a value, so the buffer cannot be an argument.
     static OUT: RefCell<String> = RefCell::default();
+    /// An array of nulls takes no bytes, however long it is.
+    static CEILING: Cell<Ceiling> = Cell::default();
 }
 
 struct Datum;
@@ -129,9 +132,7 @@ impl<'de> DeserializeSeed<'de> for Transcode<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, input: D) -> Result<(), D::Error> {
-        if self.0.len() > MAX_BYTES {
-            return Err(de::Error::custom("too large"));
-        }
+        CEILING.get().check(self.0.len()).map_err(de::Error::custom)?;
         input.deserialize_any(self)
     }
 }

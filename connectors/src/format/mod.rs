@@ -2,6 +2,7 @@
 
 mod avro;
 mod framing;
+mod growth;
 mod inline;
 #[cfg(feature = "protobuf")]
 mod protobuf;
@@ -13,6 +14,7 @@ use foldhash::HashMap;
 
 pub(crate) use self::avro::AvroSchema;
 use self::framing::Framing;
+pub(crate) use self::growth::Ceiling;
 use self::inline::InlineSchemas;
 #[cfg(feature = "protobuf")]
 pub(crate) use self::protobuf::ProtobufSchema;

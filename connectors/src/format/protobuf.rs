@@ -1,6 +1,7 @@
 //! Writes a Protobuf message as JSON. Schemas are compiled here, with no `protoc`.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::Path;
 
 use prost_reflect::{
@@ -11,7 +12,8 @@ use protox::file::{
     ChainFileResolver, File, FileResolver, GoogleFileResolver, IncludeFileResolver,
 };
 
-use crate::DecodeError;
+use super::Ceiling;
+use crate::{DecodeError, MAX_DEPTH};
 
 /// Protobuf's own JSON would quote 64-bit integers, rename fields and leave zeros out.
 const JSON: SerializeOptions = SerializeOptions::new()
@@ -97,12 +99,13 @@ impl ProtobufSchema {
             }
             (Some(message), _) => message.clone(),
         };
-        let mut bytes = std::mem::take(out).into_bytes();
+        let (bytes, ceiling) = (std::mem::take(out).into_bytes(), Ceiling::new(body.len(), 0));
         let message = DynamicMessage::decode(message, body).map_err(|_| unfit())?;
+        let mut json = serde_json::Serializer::with_formatter(Capped(bytes, ceiling), Depth(0));
         message
-            .serialize_with_options(&mut serde_json::Serializer::new(&mut bytes), &JSON)
-            .map_err(|_| unfit())?;
-        *out = String::from_utf8(bytes).map_err(|_| unfit())?;
+            .serialize_with_options(&mut json, &JSON)
+            .map_err(|error| io::Error::from(error).downcast().unwrap_or_else(|_| unfit()))?;
+        *out = String::from_utf8(json.into_inner().0).map_err(|_| unfit())?;
         Ok(())
     }
 
@@ -112,6 +115,38 @@ impl ProtobufSchema {
         nested.iter().try_fold(self.file.messages().nth(top)?, |parent, &index| {
             parent.child_messages().filter(|child| !child.is_map_entry()).nth(index)
         })
+    }
+}
+
+/// An empty message takes two bytes, and is written with every default.
+struct Capped(Vec<u8>, Ceiling);
+
+impl io::Write for Capped {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.1.check(self.0.len()).map_err(io::Error::other)?;
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// An `Any` is decoded as it is written, and the decoder's own limit starts afresh in each.
+struct Depth(usize);
+
+impl serde_json::ser::Formatter for Depth {
+    fn begin_object<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.0 += 1;
+        if self.0 > MAX_DEPTH {
+            return Err(io::Error::other(DecodeError::too_deep("the message")));
+        }
+        out.write_all(b"{")
+    }
+
+    fn end_object<W: ?Sized + io::Write>(&mut self, out: &mut W) -> io::Result<()> {
+        self.0 -= 1;
+        out.write_all(b"}")
     }
 }
 

@@ -13,6 +13,7 @@ use serde::Deserialize;
 pub(crate) use self::avro::from_avro;
 pub(crate) use self::connect::ConnectSchema;
 use self::time::Unit;
+use crate::format::Ceiling;
 use crate::{DecodeError, json};
 
 /// Whether columns are converted.
@@ -138,7 +139,11 @@ impl Type {
             // MySQL can hold an empty JSON column. What is not JSON stays a string.
             Kind::Json => out.push_str(json::checked(&json::unquoted(value)?).unwrap_or(value)),
             Kind::Array(item) => {
-                json::rewrite_array(value, out, |value, out| item.convert(value, out))?
+                let ceiling = Ceiling::new(value.len(), out.len());
+                json::rewrite_array(value, out, |value, out| {
+                    item.convert(value, out)?;
+                    ceiling.check(out.len())
+                })?
             }
             Kind::Tuple(items) => {
                 let mut items = items.iter();
@@ -155,9 +160,11 @@ impl Type {
                 out.push(']');
             }
             Kind::Map(_) | Kind::Struct(_) => {
+                let ceiling = Ceiling::new(value.len(), out.len());
                 json::rewrite_object(value, out, |name, value, out| {
                     json::push_name(out, name);
-                    self.member(name).convert(value, out)
+                    self.member(name).convert(value, out)?;
+                    ceiling.check(out.len())
                 })?
             }
         }

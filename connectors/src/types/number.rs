@@ -2,8 +2,8 @@
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use bigdecimal::BigDecimal;
 use bigdecimal::num_bigint::BigInt;
+use bigdecimal::{BigDecimal, Zero as _};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -40,7 +40,9 @@ pub(super) fn decimal(value: &str, scale: i32, out: &mut String) -> Result<(), D
     if scale.unsigned_abs() > MAX_DIGITS as u64 {
         return Err(too_long());
     }
-    let number = BigDecimal::new(unscaled, scale).with_scale(scale.max(0));
+    let number = BigDecimal::new(unscaled, scale);
+    // Zeros are appended as text, which is far quicker than multiplying. Zero itself gets none.
+    let number = if number.is_zero() { number.with_scale(scale.max(0)) } else { number };
     json::push_string(out, &number.to_plain_string());
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod avro;
 mod keys;
+mod limits;
 mod mongodb;
 mod placeholders;
 mod positions;

@@ -1,0 +1,62 @@
+//! The limits of docs/guarantees.md, with the process held to little memory and processor time.
+
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::rig::{Line, Product, assert_mentions};
+use crate::support::Process;
+
+/// `producer` is a shell command that prints the records.
+fn run_capped(product: &Product, producer: &str) -> Process {
+    product.write("ifnewer.toml", product.config());
+    let script =
+        format!("ulimit -d 1048576; ulimit -t 30; {producer} | \"$0\" run --from-file /dev/stdin");
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_ifnewer")]).current_dir(product.folder.path());
+    Process::spawn(&mut shell, "")
+}
+
+fn events() -> Product {
+    Product::with(
+        "[projections.item]\ntopics = 'items'\nconnector = 'events'\nnamespace = 'shop'\non_error = 'skip'",
+    )
+}
+
+#[test]
+fn records_at_the_limits_are_written_and_those_past_them_are_bad() {
+    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
+    let bits = json!({ "type": "bytes", "name": "io.debezium.data.Bits", "parameters": { "length": "150000" } });
+    // As text, 15 GB.
+    let inflating =
+        json!({ "schema": { "type": "array", "items": bits }, "payload": vec![""; 100_000] });
+    let longest_id = "k".repeat(16 << 10);
+    let records = [
+        Line::new(&longest_id, 1),
+        Line::new(longest_id.clone() + "k", 1),
+        Line::new("deep", nested(120)),
+        Line::new("deeper", nested(121)),
+        Line::new("deepest", nested(1_000_000)),
+        Line::new("inflating", inflating),
+        Line::new("last", 1),
+    ];
+    let lines =
+        (0..).zip(records).map(|(offset, line)| Line { topic: "items".into(), offset, ..line });
+    let product = events();
+    product.write("records", lines.map(|line| json!(line).to_string() + "\n").collect::<String>());
+    let output = run_capped(&product, "cat records").finish();
+    assert_mentions(&output, &["16 KiB", "120 levels", "would grow", "3 written", "4 bad"]);
+    assert_eq!(product.rows().into_keys().collect::<Vec<_>>(), ["deep", &longest_id, "last"]);
+}
+
+#[test]
+fn a_record_or_a_line_that_is_too_long_is_refused() {
+    let product = events();
+    let record = r#"{
+        printf '{"topic":"items","partition":0,"offset":0,"key":"k","payload":"'
+        head -c 67108864 /dev/zero | tr '\0' 1
+        echo '"}'
+    }"#;
+    assert_mentions(&run_capped(&product, record).finish(), &["64 MiB", "1 bad"]);
+    assert_mentions(&run_capped(&product, "cat /dev/zero").fail(), &["line 1", "256 MiB"]);
+}
