@@ -55,10 +55,14 @@ fn read_lines(
             continue;
         }
         let line: Owned = serde_json::from_slice(&text).map_err(|error| {
-            anyhow!(
-                "line {number} is not a record as kcat -J writes it: {}",
-                DecodeError::from(error)
-            )
+            let fix = match text.trim_ascii() {
+                [b'[', ..] => "; for one record a line, pass the file through jq -c '.[]'",
+                b"{" => "; for one record a line, pass the file through jq -c .",
+                _ => "",
+            };
+            // The library has seen only this line.
+            let cause = DecodeError::from(error).to_string().replace(" at line 1 ", " at ");
+            anyhow!("line {number} is not a record as kcat -J writes it: {cause}{fix}")
         })?;
         if let Some(partition) = partitions.of(&line)? {
             feed.push(partition, line, text.len());

@@ -43,6 +43,18 @@ fn a_broken_line_or_the_wrong_topic_is_named() {
 }
 
 #[test]
+fn json_that_is_not_one_record_a_line_gets_the_command_that_mends_it() {
+    let (product, lines) = (Product::on("items", ""), Table::new(1).put(1).news());
+    for (text, fix) in [
+        (serde_json::to_string(&lines), "jq -c '.[]'"),
+        (serde_json::to_string_pretty(&lines[0]), "jq -c ."),
+    ] {
+        product.write("dump", text.unwrap());
+        assert_mentions(&product.start(&["run", "--from-file", "dump"]).fail(), &["line 1", fix]);
+    }
+}
+
+#[test]
 fn get_shows_a_row_or_exits_with_one() {
     let product = Product::on("items", "");
     let mut lines = Table::new(1).put_all(1..3).delete(2).news();
