@@ -132,7 +132,10 @@ impl App {
     pub(crate) fn job(&self, projection: &Arc<Projection>) -> Job {
         Job {
             projection: projection.clone(),
-            store: self.store.with_layout(projection.layout()),
+            store: self
+                .store
+                .with_layout(projection.layout())
+                .announcing(&projection.settings.namespace),
             on_bad: if projection.settings.on_error == OnError::Skip {
                 OnBad::Skip
             } else {
@@ -189,6 +192,7 @@ impl App {
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 if !self.shutdown.is_requested() {
                     self.runtime.block_on(check_eviction(&job, patience))?;
+                    self.runtime.block_on(persist(patience, || job.store.announce(&[])))?;
                 }
                 work(&mut job)
             }));

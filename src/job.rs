@@ -26,7 +26,7 @@ pub enum Until {
 #[derive(Clone)]
 pub(crate) struct Job {
     pub projection: Arc<Projection>,
-    /// In the projection's layout.
+    /// In the projection's layout. Its writes invalidate the applications' local copies.
     pub store: Store,
     pub on_bad: OnBad,
     /// Nothing is written.

@@ -40,6 +40,7 @@ mod mappings;
 mod outage;
 mod pipeline;
 mod projection;
+mod removal;
 mod replay;
 mod retry;
 mod shutdown;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use humantime::format_duration;
-use ifnewer_store::ChangeVersion;
+use ifnewer_store::{ChangeVersion, Policy, Write};
 
 use crate::config::{Kind, ProjectionSettings, TombstoneTtl};
 
@@ -31,8 +31,12 @@ impl ProjectionSettings {
     pub(crate) fn tombstone_ttl(&self, kept: Option<Duration>) -> Duration {
         match (self.tombstone_ttl, self.kind) {
             (TombstoneTtl::Fixed(ttl), _) => ttl,
-            (TombstoneTtl::Auto, Kind::Store | Kind::Cache) => {
+            (TombstoneTtl::Auto, Kind::Store) => {
                 self.window(kept).map_or(7 * DAY, |window| window.saturating_add(DAY))
+            }
+            (TombstoneTtl::Auto, Kind::Cache) => {
+                let (ttl, jitter) = self.lives().unwrap_or_default();
+                ttl.saturating_add(jitter).max(self.window(kept).unwrap_or_default())
             }
         }
     }
@@ -51,21 +55,44 @@ impl ProjectionSettings {
         }
     }
 
+    /// A cache's values expire, so what it remembers does not depend on the topic.
     fn window(&self, kept: Option<Duration>) -> Option<Duration> {
-        self.replay_window.map(|window| window.0).or(kept)
+        self.replay_window.map(|window| window.0).or(kept.filter(|_| !self.is_cache()))
     }
 
-    /// When `ttl` ends for `key`. It counts from the record's own time, and the jitter follows from
-    /// the key, so that a replay comes to the same time and an older record to an earlier one.
+    pub(crate) fn is_cache(&self) -> bool {
+        self.kind == Kind::Cache
+    }
+
+    /// `ttl` and `ttl_jitter`, with a cache's defaults.
+    pub(crate) fn lives(&self) -> Option<(Duration, Duration)> {
+        let ttl = self.ttl.map(|ttl| ttl.0).or(self.is_cache().then_some(Policy::CACHE_TTL))?;
+        let jitter = if self.is_cache() { Policy::cache_jitter(ttl) } else { Duration::ZERO };
+        Some((ttl, self.ttl_jitter.map_or(jitter, |jitter| jitter.0)))
+    }
+
+    /// The jitter follows from the key, so that a replay comes to the same time.
+    fn life_ms(&self, key: &str) -> Option<i64> {
+        let (ttl, jitter) = self.lives().map(|(ttl, jitter)| (millis(ttl), millis(jitter)))?;
+        let share = xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % (2 * jitter.unsigned_abs() + 1);
+        Some((ttl - jitter).saturating_add_unsigned(share))
+    }
+
+    /// When a store's `ttl` ends for `key`. It counts from the record's own time, so that an older
+    /// record comes to an earlier one.
     pub(crate) fn expiry_ms(&self, key: &str, origin: &ChangeVersion) -> Option<i64> {
-        let ttl = millis(self.ttl?.0);
+        let life_ms = self.ttl.filter(|_| !self.is_cache()).and_then(|_| self.life_ms(key))?;
         let time = [origin.source_time_us() / 1000, origin.timestamp_ms()]
             .into_iter()
             .find(|&time| time > 0);
-        let jitter = self.ttl_jitter.map_or(0, |jitter| millis(jitter.0));
-        let share = xxhash_rust::xxh3::xxh3_64(key.as_bytes()) % (2 * jitter.unsigned_abs() + 1);
-        Some(
-            time.unwrap_or_else(now_ms).saturating_add(ttl - jitter).saturating_add_unsigned(share),
-        )
+        Some(time.unwrap_or_else(now_ms).saturating_add(life_ms))
+    }
+
+    /// A cache's `ttl` counts from the write: its end says nothing about the row, however old that is.
+    pub(crate) fn with_cache_ttl<'a>(&self, mut write: Write<'a>) -> Write<'a> {
+        if self.is_cache() && write.value.is_some() {
+            write.ttl = self.life_ms(write.key).map(|ms| Duration::from_millis(ms.unsigned_abs()));
+        }
+        write
     }
 }

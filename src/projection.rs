@@ -114,22 +114,27 @@ impl Projection {
             Some("key_version: name at least one".into())
         } else if versions > 1 && self.template.is_some() {
             Some("key_version: with key, every version would have the same keys".into())
-        } else if settings
-            .ttl_jitter
-            .is_some_and(|jitter| settings.ttl.is_none_or(|ttl| ttl.0 <= jitter.0))
+        } else if settings.ttl_jitter.is_some()
+            && settings.lives().is_none_or(|(ttl, jitter)| ttl <= jitter)
         {
             Some("ttl_jitter: it needs a longer ttl".into())
+        } else if settings.is_cache() && self.folds && settings.connector != "events" {
+            fold("kind", "and the next would find its state expired; it cannot be a cache")
+        } else if settings.is_cache() && self.expires_by_column() {
+            Some(
+                "expires_at: a cache would load the expired row again; use kind = \"store\"".into(),
+            )
         } else if self.mappings.has_entities() && self.only_entity().is_some() {
             Some(format!(
                 "{ENTITIES}: this projection has one entity; give it the mapping directly"
             ))
         } else if self.folds && settings.on_error != OnError::Stop {
             fold("on_error", "and must not go on without one; only \"stop\" is allowed")
-        } else if self.folds && settings.allow_partial_view {
+        } else if self.folds && settings.allow_partial_view && !settings.is_cache() {
             fold("allow_partial_view", "and needs them from the first")
         } else if self.folds {
             let removing = [
-                ("ttl", settings.ttl.is_some()),
+                ("ttl", settings.ttl.is_some() && !settings.is_cache()),
                 ("expires_at", self.expires_by_column()),
                 ("filter", self.mappings.all.iter().any(|mapping| mapping.filter.is_some())),
             ];
@@ -148,7 +153,7 @@ impl Projection {
     }
 
     pub(crate) fn rows_expire(&self) -> bool {
-        self.settings.ttl.is_some() || self.expires_by_column()
+        self.settings.lives().is_some() || self.expires_by_column()
     }
 
     /// What the checkpoints of `group` are called. Under other keys, it has written nothing.
@@ -171,7 +176,7 @@ impl Projection {
         let is_fenced =
             self.expires_by_column() || self.settings.ttl.is_some() && self.is_unordered;
         match self.settings.layout {
-            config::Layout::Entry if is_fenced => Layout::FencedEntry,
+            config::Layout::Entry if is_fenced && !self.settings.is_cache() => Layout::FencedEntry,
             config::Layout::Entry => Layout::Entry,
             config::Layout::String => Layout::String,
             config::Layout::Hash => Layout::Hash,

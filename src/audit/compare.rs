@@ -40,8 +40,12 @@ impl Comparison<'_> {
         let (store, keys) = (&self.job.store, page.iter().map(|(key, _)| *key).collect::<Vec<_>>());
         let stored = persist(None, || store.entries(&keys)).await?;
         let now_ms = now_ms();
+        let settings = &self.job.projection.settings;
         let suspects = page.iter().zip(&stored).filter(|((_, expected), stored)| {
-            difference(expected, stored, false, now_ms).is_some()
+            // A cache need not hold anything.
+            let is_uncached = matches!(stored, Ok(None | Some(Entry { is_evicted: true, .. })));
+            !(settings.is_cache() && is_uncached)
+                && difference(expected, stored, false, now_ms).is_some()
         });
         let suspects: Vec<_> = suspects.collect();
         // Read after the keys, so that a sweep which has touched them is known.
@@ -73,13 +77,13 @@ impl Comparison<'_> {
                 Err(_) => Condition::Takeover,
             };
             let value = expected.value.as_deref().filter(|_| !is_removed);
-            writes.push(expected.item.write(
+            writes.push(settings.with_cache_ttl(expected.item.write(
                 key,
                 value,
                 condition,
                 expected.partition.tombstone_ttl(),
                 now_ms,
-            ));
+            )));
         }
         if !self.job.is_dry_run {
             self.findings.repaired += self.mend(writes).await?;

@@ -90,6 +90,7 @@ impl<'s> Expectation<'s> {
             origin: known.as_ref().map(|known| known.item.origin),
             value: known.as_ref().and_then(|known| known.value.as_deref()).map(Into::into),
             missed: bad.copied().collect(),
+            ..KeyState::default()
         };
         let is_below_floor =
             self.floors[&partition.topic.keyspaces[item.keyspace]].covers(&item.origin);

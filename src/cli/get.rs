@@ -36,6 +36,8 @@ struct Report {
     partition: Option<u32>,
     offset: Option<u64>,
     timestamp: Option<String>,
+    /// The application that wrote it, if no record did.
+    writer: Option<String>,
     ttl_ms: Option<u128>,
 }
 
@@ -57,7 +59,12 @@ pub(super) fn execute(app: &App, Arguments { about, id: parts }: &Arguments) -> 
         .remove(0)
         .with_context(|| format!("the key {key}"))?
     {
-        report.state = if entry.value.is_some() { "live" } else { "deleted" };
+        report.state = match (&entry.value, entry.is_evicted) {
+            (Some(_), _) => "live",
+            (None, true) => "evicted",
+            (None, false) => "deleted",
+        };
+        report.writer = entry.writer;
         report.value = entry
             .value
             .map(|text| {
@@ -124,7 +131,7 @@ impl Report {
             ("version", self.number.as_ref().map(|parts| format!("{parts:?}"))),
             ("source time", self.source_time.clone()),
             ("position", self.position.clone()),
-            ("written by", record),
+            ("written by", record.or_else(|| self.writer.clone())),
             ("appended", self.timestamp.clone()),
             ("expires", ttl.or_else(|| self.value.as_ref().map(|_| "never".into()))),
         ] {

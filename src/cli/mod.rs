@@ -8,6 +8,7 @@ mod logging;
 mod preview;
 mod progress;
 mod prune;
+mod removal;
 mod replay;
 mod run;
 mod signals;
@@ -54,6 +55,10 @@ enum Command {
     Adopt(verify::AdoptArguments),
     /// Remove the rows that a new snapshot did not bring back
     Prune(prune::Arguments),
+    /// Drop cached values everywhere, and keep their versions
+    Evict(removal::Arguments),
+    /// Remove keys with their versions, so that any write is accepted
+    Purge(removal::PurgeArguments),
     /// Pass over one bad record, and let its partition go on
     Skip(skip::Arguments),
     /// List or retry the records in the dead-letter topic
@@ -116,6 +121,8 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
         Command::Verify(arguments) => verify::execute(&app()?, arguments),
         Command::Adopt(arguments) => verify::execute_adopt(&app()?, arguments),
         Command::Prune(arguments) => prune::execute(&app()?, arguments),
+        Command::Evict(arguments) => removal::evict(&app()?, arguments),
+        Command::Purge(arguments) => removal::purge(&app()?, arguments),
         Command::Skip(arguments) => skip::execute(&app()?, arguments),
         Command::DeadLetters(command) => dead_letters::execute(&app()?, command),
         Command::Demo(arguments) => demo::execute(arguments),

@@ -26,9 +26,9 @@ pub(crate) struct ProjectionSettings {
     pub kind: Kind,
     #[serde(default)]
     pub layout: Layout,
-    /// How long a row lives after its record's time.
+    /// How long a row lives after its record's time. In a cache: after its write, 1 hour by default.
     pub ttl: Option<Span>,
-    /// Each key lives up to this much shorter or longer than `ttl`.
+    /// Each key lives up to this much shorter or longer than `ttl`. In a cache, a 60th by default.
     pub ttl_jitter: Option<Span>,
     /// How long a delete is remembered: `auto`, or a duration no shorter than the replay window.
     #[serde(default)]

@@ -82,7 +82,7 @@ async fn plan(
             key_versions,
             deletes_kept: *deletes_kept,
             is_cache,
-            folds: projection.folds,
+            folds: projection.folds && !is_cache,
             allow_partial_view: projection.settings.allow_partial_view,
             now_ms: now_ms(),
         };

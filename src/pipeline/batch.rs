@@ -82,7 +82,7 @@ pub(super) struct Reached {
 /// The steps of one key.
 pub(super) struct Chain {
     pub first: usize,
-    last: usize,
+    pub last: usize,
     /// The stored version alone is not enough to apply them.
     pub needs_stored: bool,
     /// One of them that is a merge.

@@ -17,6 +17,10 @@ pub(crate) struct KeyState<'a> {
     pub value: Option<Cow<'a, str>>,
     /// Bad records of this key that were passed over.
     pub missed: Vec<ChangeVersion>,
+    /// It is a cache's, so that a key without a value says nothing about the row.
+    pub is_cache: bool,
+    /// There is a row, whose value could not be built.
+    pub is_evicted: bool,
 }
 
 pub(crate) struct Input<'a, 'i> {
@@ -47,7 +51,7 @@ impl<'a> KeyState<'a> {
         let (origin, value) = entry
             .map(|entry| (entry.origin, entry.value.as_deref().map(Cow::Borrowed)))
             .unwrap_or_default();
-        Self { version: entry.map(|entry| entry.version), origin, value, missed: Vec::new() }
+        Self { version: entry.map(|entry| entry.version), origin, value, ..Self::default() }
     }
 
     pub(crate) fn apply(
@@ -82,13 +86,17 @@ impl<'a> KeyState<'a> {
         {
             return Ok(Fate::Stale(current));
         }
-        self.value = match item.kind {
-            _ if input.is_below_floor => None,
-            Kind::Put => Some(input.value),
-            Kind::Merge(merge) => {
-                self.merged(merge, &input, &mut **lock(connector))?.map(Cow::Owned)
-            }
-            _ => None,
+        let value = match item.kind {
+            _ if input.is_below_floor => Ok(None),
+            Kind::Put => Ok(Some(input.value)),
+            Kind::Merge(merge) => self
+                .merged(merge, &input, &mut **lock(connector))
+                .map(|value| value.map(Cow::Owned)),
+            _ => Ok(None),
+        };
+        (self.value, self.is_evicted) = match value {
+            Err(Refusal::Baseless(_) | Refusal::Missed(_)) if self.is_cache => (None, true),
+            value => (value?, false),
         };
         (self.version, self.origin) = (Some(item.version), Some(item.origin));
         Ok(if self.value.is_some() { Fate::Written } else { Fate::Deleted })
@@ -102,6 +110,9 @@ impl<'a> KeyState<'a> {
         connector: &mut dyn Connector,
     ) -> Result<Option<String>, Refusal> {
         let (item, offset) = (input.item, input.item.origin.offset());
+        if self.is_cache && self.value.is_none() {
+            return Err(Refusal::Baseless("it changes part of a value that is not cached".into()));
+        }
         let is_between = |missed: &&ChangeVersion| {
             item.origin.is_newer_than(missed)
                 && self.origin.is_none_or(|origin| missed.is_newer_than(&origin))

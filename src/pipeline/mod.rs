@@ -15,6 +15,7 @@ mod memo;
 mod notes;
 mod owned;
 mod partition;
+mod schemes;
 mod snapshot;
 mod sweep;
 mod tally;

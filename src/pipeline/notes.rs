@@ -33,7 +33,7 @@ fn projection_key(projection: &Projection, what: &str) -> Result<String> {
 
 impl Notes {
     pub(crate) fn new(store: &Store) -> Self {
-        Self(store.with_layout(Layout::Entry))
+        Self(store.with_layout(Layout::Entry).silent())
     }
 
     pub(super) async fn read(&self, keys: &[String]) -> Result<Vec<Option<Entry>>> {

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Scan, Write};
+use ifnewer_store::{
+    ChangeVersion, Condition, Conflict, Entry, Keyspace, Layout, Outcome, Scan, Write,
+};
 
 use super::floor::{Floor, State, Truncate};
 use crate::job::Job;
@@ -88,6 +90,7 @@ impl<'a> Sweeper<'a> {
             let mut keys: Vec<&str> = page.iter().map(String::as_str).collect();
             while !keys.is_empty() {
                 let entries = persist(None, || store.entries(&keys)).await?;
+                self.evict_loaded(&keys, &entries).await?;
                 let live =
                     keys.iter().zip(entries).filter_map(|(&key, entry)| Some((key, entry.ok()??)));
                 let doomed = self.doomed(live.collect(), floor).await?;
@@ -112,6 +115,26 @@ impl<'a> Sweeper<'a> {
             }
         }
         Ok(removed)
+    }
+
+    /// What a cache's loader has written, or is loading, has no record to be judged by.
+    async fn evict_loaded(
+        &self,
+        keys: &[&str],
+        entries: &[Result<Option<Entry>, Conflict>],
+    ) -> Result<()> {
+        let projection = &self.job.projection;
+        // Under a template, they could be another's keys.
+        let is_shared = projection.layout() == Layout::Entry && projection.template.is_none();
+        if projection.settings.is_cache() && is_shared && !self.job.is_dry_run {
+            let is_loaded = |entry: &Entry| entry.is_evicted || entry.origin.is_none();
+            let loaded = keys.iter().zip(entries).filter_map(|(&key, entry)| {
+                entry.as_ref().ok()?.as_ref().is_none_or(is_loaded).then_some(key)
+            });
+            let loaded: Vec<_> = loaded.collect();
+            persist(None, || self.job.store.evict(&loaded, self.tombstone_ttl)).await?;
+        }
+        Ok(())
     }
 
     async fn doomed<'k>(

@@ -6,11 +6,12 @@ use std::sync::Mutex;
 use anyhow::Result;
 use foldhash::HashMap;
 use ifnewer_connectors::Connector;
-use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome};
+use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Write};
 
 use super::bad::Reported;
 use super::batch::{Batch, Chain};
 use super::certify::check_claims;
+use super::schemes::Schemes;
 use super::{Fate, Floor, Input, KeyState, Kind, Notes, OnBad, Refusal, Sweeper, bad, snapshot};
 use crate::job::Job;
 use crate::lifetime::now_ms;
@@ -23,6 +24,7 @@ pub(super) struct Writer<'j> {
     /// For folds.
     connector: Mutex<Box<dyn Connector>>,
     reported: Mutex<Reported>,
+    schemes: Schemes,
     floors: Mutex<HashMap<Keyspace, Floor>>,
 }
 
@@ -31,6 +33,7 @@ struct Target<'a> {
     chain: &'a Chain,
     step: usize,
     value: Option<Cow<'a, str>>,
+    evicts: bool,
     condition: Condition<'a>,
 }
 
@@ -42,6 +45,7 @@ impl<'j> Writer<'j> {
             notes: job.notes(),
             connector,
             reported: Mutex::default(),
+            schemes: Schemes::default(),
             floors: Mutex::default(),
         })
     }
@@ -79,6 +83,9 @@ impl<'j> Writer<'j> {
                 snapshot::note(&self.notes, step.keyspace(), edge, &step.item.origin, &target)
                     .await?;
             }
+        }
+        if !self.job.is_dry_run {
+            self.schemes.note(&self.job.store, batch, &keyspaces).await?;
         }
         if !matches!(self.job.on_bad, OnBad::Report) {
             lock(&self.reported).clear();
@@ -142,6 +149,8 @@ impl<'j> Writer<'j> {
 
             let (mut entries, mut targets, now_ms) =
                 (entries.iter(), Vec::with_capacity(chains.len()), now_ms());
+            // Another writer has stored these versions, and its message may be missing.
+            let mut repeats = Vec::new();
             for chain in &chains {
                 let mut missed = Vec::from_iter(chain.merge.and_then(|_| missed.next()).flatten());
                 if let Some(hash) = chain.merge.and_then(|merge| batch.steps[merge].record.key_hash)
@@ -150,6 +159,9 @@ impl<'j> Writer<'j> {
                 }
                 match chain.needs_stored.then(|| entries.next()).flatten().unwrap_or(&Ok(None)) {
                     Ok(stored) => {
+                        let last = &batch.steps[chain.last];
+                        let is_repeat = |entry: &&Entry| entry.version == last.item.version;
+                        repeats.extend(stored.as_ref().filter(is_repeat).map(|_| last.key));
                         targets.extend(self.resolve(batch, chain, stored.as_ref(), missed, now_ms))
                     }
                     Err(conflict) => batch
@@ -158,7 +170,7 @@ impl<'j> Writer<'j> {
                 }
             }
             let is_done = if batch.faults.is_empty() {
-                self.send(batch, &targets, now_ms).await?
+                self.send(batch, &targets, &repeats, now_ms).await?
             } else {
                 chains.iter().for_each(|chain| batch.settle(chain, None));
                 false
@@ -186,7 +198,11 @@ impl<'j> Writer<'j> {
         missed: Vec<ChangeVersion>,
         now_ms: i64,
     ) -> Option<Target<'s>> {
-        let mut state = KeyState { missed, ..KeyState::stored(stored) };
+        let mut state = KeyState {
+            missed,
+            is_cache: self.job.projection.settings.is_cache(),
+            ..KeyState::stored(stored)
+        };
         let (mut winner, mut at) = (None, Some(chain.first));
         while let Some(index) = at {
             let step = &mut batch.steps[index];
@@ -227,7 +243,13 @@ impl<'j> Writer<'j> {
         } else {
             Condition::Newer
         };
-        winner.map(|step| Target { chain, step, value: state.value, condition })
+        winner.map(|step| Target {
+            chain,
+            step,
+            value: state.value,
+            evicts: state.is_evicted,
+            condition,
+        })
     }
 
     /// Says whether every target was settled.
@@ -235,6 +257,7 @@ impl<'j> Writer<'j> {
         &self,
         batch: &mut Batch<'_>,
         targets: &[Target<'_>],
+        repeats: &[&str],
         now_ms: i64,
     ) -> Result<bool> {
         if self.job.is_dry_run {
@@ -242,16 +265,20 @@ impl<'j> Writer<'j> {
         }
         let writes = targets.iter().map(|target| {
             let step = &batch.steps[target.step];
-            step.item.write(
+            let write = step.item.write(
                 step.key,
                 target.value.as_deref(),
                 target.condition,
                 step.tombstone_ttl(now_ms),
                 now_ms,
-            )
+            );
+            self.job.projection.settings.with_cache_ttl(Write { evicts: target.evicts, ..write })
         });
         let writes: Vec<_> = writes.collect();
-        let outcomes = self.job.in_time(persist(None, || self.job.store.write(&writes))).await??;
+        let outcomes = self
+            .job
+            .in_time(persist(None, || self.job.store.write_and_announce(&writes, repeats)))
+            .await??;
 
         let mut is_done = true;
         for (Target { chain, .. }, outcome) in targets.iter().zip(outcomes) {

@@ -27,6 +27,7 @@ mod library;
 mod memory;
 mod notice;
 mod redis;
+mod scheme;
 mod secret;
 pub mod settings;
 mod store;

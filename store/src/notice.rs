@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::redis::Subscriber;
 use crate::store::{Backend, Each};
-use crate::{Error, Keyspace, Store};
+use crate::{Error, Store};
 
 /// How long a batch that has failed waits to announce what may have landed.
 const LAST_WORD: Duration = Duration::from_millis(250);
@@ -34,10 +34,10 @@ pub(crate) struct Notice<'a> {
 pub(crate) struct Key<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 impl Voice {
-    pub(crate) fn new(keyspace: &Keyspace) -> Self {
-        let name = keyspace.bookkeeping_key("changes");
-        let channel = name.split(':').take(3).collect::<Vec<_>>().join(":");
-        Self { channel, sender: rand::random() }
+    /// Only the first segment counts, as one key can be split into namespace and entity in two ways.
+    pub(crate) fn new(namespace: &str) -> Self {
+        let first = namespace.split(':').next().unwrap_or_default();
+        Self { channel: format!("ifnewer:changes:{first}"), sender: rand::random() }
     }
 
     pub(crate) fn message<'a>(&self, keys: impl IntoIterator<Item = &'a str>) -> String {
@@ -47,10 +47,10 @@ impl Voice {
 }
 
 impl Store {
-    /// The same store, whose writes invalidate the local copies in the namespace of `keyspace`, with
-    /// one message a batch.
-    pub fn announcing(&self, keyspace: &Keyspace) -> Self {
-        Self { voice: Some(Arc::new(Voice::new(keyspace))), ..self.clone() }
+    /// The same store, whose writes invalidate the local copies in `namespace`, with one message a
+    /// batch.
+    pub fn announcing(&self, namespace: &str) -> Self {
+        Self { voice: Some(Arc::new(Voice::new(namespace))), ..self.clone() }
     }
 
     /// The same store, whose writes invalidate nothing.
@@ -72,10 +72,11 @@ impl Store {
         }
     }
 
-    /// Passes on the answers to a batch, after announcing the keys that are news.
+    /// Passes on the answers to a batch, after announcing the keys that are news, and `others`.
     pub(crate) async fn announce_batch<'a, T>(
         &self,
         keys: impl Iterator<Item = &'a str>,
+        others: &[&'a str],
         answers: Each<T>,
         is_news: impl Fn(usize, &T) -> bool,
     ) -> Each<T> {
@@ -83,10 +84,11 @@ impl Store {
             Ok(answers) => answers[at].as_ref().is_ok_and(|answer| is_news(at, answer)),
             Err(error) => error.may_have_landed(),
         };
-        let keys: Vec<_> = match self.voice {
+        let mut keys: Vec<_> = match self.voice {
             Some(_) => keys.enumerate().filter(is_due).map(|(_, key)| key).collect(),
             None => return answers,
         };
+        keys.extend(others.iter().filter(|_| answers.is_ok()));
         if keys.is_empty() {
             // Nothing has changed.
         } else if answers.is_err() {

@@ -115,8 +115,15 @@ impl Store {
 
     /// Applies values and tombstones together. Writes to one key apply in the order given.
     pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
+        self.write_and_announce(writes, &[]).await
+    }
+
+    /// The same, and the batch's message also names the keys `others`.
+    pub async fn write_and_announce(&self, writes: &[Write<'_>], others: &[&str]) -> Each<Outcome> {
         let outcomes = match (&*self.backend, &self.voice, writes) {
-            (Backend::Redis(redis), Some(voice), [write]) if self.layout == Layout::Entry => {
+            (Backend::Redis(redis), Some(voice), [write])
+                if self.layout == Layout::Entry && others.is_empty() =>
+            {
                 let message = voice.message([write.key]);
                 return redis.write(self.layout, writes, Some((&voice.channel, &message))).await;
             }
@@ -129,7 +136,7 @@ impl Store {
         let is_news = |at: usize, outcome: &Outcome| {
             *outcome == Outcome::Written || *outcome == Outcome::Stale(writes[at].version)
         };
-        self.announce_batch(writes.iter().map(|write| write.key), outcomes, is_news).await
+        self.announce_batch(writes.iter().map(|write| write.key), others, outcomes, is_news).await
     }
 
     /// Each key's value as JSON, with its version. A deleted key has none.

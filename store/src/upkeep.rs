@@ -69,7 +69,7 @@ impl Store {
 
     async fn remove(&self, upkeep: Upkeep, keys: &[&str]) -> Each<bool> {
         let done = self.upkeep(upkeep, keys).await;
-        let done = self.announce_batch(keys.iter().copied(), done, |_, _| true).await?;
+        let done = self.announce_batch(keys.iter().copied(), &[], done, |_, _| true).await?;
         Ok(done.into_iter().map(|done| Ok(done?.0)).collect())
     }
 

@@ -4,6 +4,7 @@
 
 mod audits;
 mod bad_records;
+mod caches;
 mod captures;
 mod configuration;
 mod eviction;
@@ -12,6 +13,7 @@ mod failover;
 mod files;
 mod groups;
 mod healing;
+mod invalidation;
 mod kafka_access;
 mod limits;
 mod logs;

@@ -3,18 +3,21 @@
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 
-use crate::rig::{Product, Redis, Table, Topic, assert_mentions};
+use crate::rig::{Application, Product, Redis, Table, Topic, assert_mentions, rev};
 use crate::support::{Flavour, Sentinels, Shards, free_port, wait_for};
 
-/// The rules that docs/redis.md gives for the consumer's user, with this password.
-fn documented_user(password: &str) -> Vec<String> {
+/// The rules that docs/redis.md gives for a user, with this password.
+fn documented_user(name: &str, password: &str) -> Vec<String> {
     let manual = include_str!("../../docs/redis.md").replace("\\\n", "");
-    let rules = manual.lines().find(|line| line.starts_with("ACL SETUSER ifnewer ")).unwrap();
+    let rules =
+        manual.lines().find(|line| line.starts_with(&format!("ACL SETUSER {name} "))).unwrap();
     rules.replace("PASSWORD", password).split_whitespace().map(String::from).collect()
 }
 
 fn add_user(redis: &Redis, password: &str) {
-    redis.run::<()>(&documented_user(password).iter().map(String::as_str).collect::<Vec<_>>());
+    for rules in ["ifnewer", "application"].map(|name| documented_user(name, password)) {
+        redis.run::<()>(&rules.iter().map(String::as_str).collect::<Vec<_>>());
+    }
 }
 
 #[test]
@@ -44,6 +47,8 @@ fn the_documented_permissions_are_enough_for_every_layout_and_command() {
             product.start(&command.split(' ').collect::<Vec<_>>()).finish();
         }
         assert_mentions(&product.start(&["get", "item", "1"]).finish(), &["large"]);
+        product.start(&["purge", "item", "1", "--yes"]).finish();
+        use_the_library(&redis.url().replace("//", "//application:s3%3Acr%40t@"));
         for node in &redis.nodes {
             assert_eq!(node.run::<redis::Value>(&["ACL", "LOG"]), redis::Value::Array(vec![]));
         }
@@ -53,6 +58,36 @@ fn the_documented_permissions_are_enough_for_every_layout_and_command() {
             scope.spawn(move || test(flavour, layout));
         }
     });
+}
+
+/// Every kind of request that an application makes.
+fn use_the_library(url: &str) {
+    let application = Application::at(url, "other");
+    let (store, cache) = (application.store(), application.cache());
+    let rows: Vec<_> = (1..4).map(|id| (id, json!({ "rev": 1 }), 1)).collect();
+    store.put_all_if_newer(&rows).unwrap();
+    store.delete_if_newer(&1, 2, None).unwrap();
+    application.set(2, 2);
+    cache.evict(&2).unwrap();
+    cache.purge(&3).unwrap();
+    assert_eq!([1, 2, 3].map(|id| rev(&cache, id)), [None, Some(2), None]);
+}
+
+#[test]
+fn the_permission_to_publish_is_checked_at_the_start() {
+    let mut product = Product::on("items", "");
+    add_user(&product.redis, "secret");
+    let url = |user| product.redis.url().replace("//", &format!("//{user}:secret@"));
+    let (consumer, application) = (url("ifnewer"), Application::at(&url("application"), "item"));
+    for user in ["ifnewer", "application"] {
+        product.redis.run::<()>(&["ACL", "SETUSER", user, "-publish"]);
+    }
+    let output = product.set("REDIS__URL", consumer).run_file(&Table::new(1).put(1).log).fail();
+    let failure = application.declare_cache().build_blocking().err().unwrap();
+    for text in [output, failure.to_string()] {
+        assert_mentions(&text, &["NOPERM", "publish"]);
+    }
+    assert!(product.rows().is_empty());
 }
 
 #[test]

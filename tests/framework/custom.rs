@@ -45,6 +45,8 @@ fn a_fold_takes_each_event_once() {
         json!({ "seq": 4, "type": "deposited", "cents": 1 }),
         json!({ "seq": 4, "type": "hunter2" }),
     ];
+    let cached = Trial::new(&account::connectors(), &format!("{settings}\nkind = 'cache'"));
+    assert_fails(cached, &["kind", "cannot be a cache"]);
     let trial = with_values(Trial::new(&account::connectors(), settings).unwrap(), &events);
     trial.deliver([0, 1, 1, 0, 1]).unwrap();
     assert_eq!(rows(&trial), json!({ "k": { "owner": "x", "cents": 5 } }));

@@ -30,9 +30,7 @@ struct Declaration<K, V> {
 
 impl<K, V, Kind> Builder<K, V, Kind> {
     pub(super) fn new(client: &Client, keyspace: Keyspace, loader: Option<Loader<K, V>>) -> Self {
-        let path = keyspace.bookkeeping_key("");
-        let segments: Vec<_> = path.split(':').skip(2).collect();
-        let (client, name) = (client.clone(), segments[..segments.len() - 1].join(":"));
+        let (client, name) = (client.clone(), path(&keyspace));
         let declaration = Declaration { client, keyspace, name, policy: Policy::new(), loader };
         Self { declaration, codec: Json, kind: PhantomData }
     }
@@ -74,7 +72,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
             }
         }
 
-        let voice = Arc::new(Voice::new(&keyspace));
+        let voice = Arc::new(Voice::new(&path(&keyspace)));
         let store = Store { voice: Some(voice.clone()), ..client.store.clone() };
         let (channel, counts) = (Channel::of(&client, &voice.channel), Counts::start(name.clone()));
         let local = Arc::new(Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone()));
@@ -115,4 +113,11 @@ async fn eviction_problem(store: &Store, rules: &Rules) -> Result<Option<String>
          noeviction, or volatile_eviction to \"off\""
             .into()
     }))
+}
+
+/// `{namespace}:{entity}`.
+fn path(keyspace: &Keyspace) -> String {
+    let key = keyspace.bookkeeping_key("");
+    let segments: Vec<_> = key.split(':').skip(2).collect();
+    segments[..segments.len() - 1].join(":")
 }

@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::local::{Found, Ticket};
 use super::{Core, Count, Failure, Id};
 use crate::upkeep::Upkeep;
-use crate::{Condition, Conflict, Entry, Error, Outcome, Write};
+use crate::{Condition, Conflict, Entry, Error, Outcome, Write, lock};
+
+/// How long the consumer's note of its scheme is believed.
+const SCHEME_AGE: Duration = Duration::from_secs(5);
 
 /// What became of a load.
 enum Fill {
@@ -32,7 +37,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
     ) -> Result<(Found<V>, bool), Failure> {
         let (key, before) = (&*ticket.key, before.as_ref());
         let filled = async {
-            if before.is_some_and(|entry| entry.version.number().is_none()) {
+            if self.has_change_versions(before).await {
                 self.counts.add(Count::LoadError);
                 return Err(Failure::conflict(key, Conflict::Scheme));
             }
@@ -57,6 +62,20 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
             _ => self.local.keep_degraded(ticket, &found, self.rules.degraded_local_max_age),
         }
         Ok((found, is_taken))
+    }
+
+    /// A number in a key that the consumer is yet to write would stop the consumer.
+    async fn has_change_versions(&self, before: Option<&Entry>) -> bool {
+        let (None, Some(source)) = (before, &self.source) else {
+            return before.is_some_and(|entry| entry.version.number().is_none());
+        };
+        let known = lock(&source.scheme).filter(|(_, since)| since.elapsed() < SCHEME_AGE);
+        if let Some((has_change_versions, _)) = known {
+            return has_change_versions;
+        }
+        let has_change_versions = self.store.has_change_versions(&self.keyspace).await == Ok(true);
+        *lock(&source.scheme) = Some((has_change_versions, Instant::now()));
+        has_change_versions
     }
 
     /// A failure of Redis is the inner one, as the load is still an answer.

@@ -42,12 +42,14 @@ pub(super) struct Source<K, V> {
     flights: Mutex<HashMap<String, (u64, Flight<V>)>>,
     pub refreshes: Refreshes,
     pub negative_warning: Once,
+    /// Whether a consumer writes the keys with change versions, and when that was read.
+    pub scheme: Mutex<Option<(bool, Instant)>>,
 }
 
 impl<K, V> Source<K, V> {
     pub(super) fn new(loader: Loader<K, V>) -> Self {
-        let (flights, refreshes) = Default::default();
-        Self { loader, flights, refreshes, negative_warning: Once::new() }
+        let (flights, refreshes, scheme) = Default::default();
+        Self { loader, flights, refreshes, scheme, negative_warning: Once::new() }
     }
 }
 

@@ -152,7 +152,7 @@ impl World {
         self.sneak(id, 1, None).await;
         assert_eq!(version(instance, id).await, Some(1));
         self.sneak(id, 2, None).await;
-        self.redis.announcing(&self.keyspace).announce(&[&self.key(id)]).await.unwrap();
+        self.redis.announcing(&self.namespace).announce(&[&self.key(id)]).await.unwrap();
         sees(instance, id, Some(2)).await;
     }
 }

@@ -1,5 +1,6 @@
 //! Records, topics, a Redis and the binary, for one test.
 
+mod application;
 mod capture;
 mod history;
 mod product;
@@ -7,6 +8,7 @@ mod records;
 mod topic;
 
 pub use crate::support::{Proxy, Redis};
+pub use application::{Application, await_rev, rev};
 pub use capture::Capture;
 pub use history::History;
 pub use product::{Product, Rows};
