@@ -54,6 +54,7 @@ impl App {
         let root = &config.root;
         let registry = Registry::new(&config.registry)
             .map_err(|message| root.fault_from("registry", message))?;
+        config.http.token().map_err(|message| root.fault_from("http", message))?;
         let claims = Arc::default();
         let projections = root.children("projections")?.into_iter().map(|(name, section)| {
             Projection::new(name, &section, connectors, &registry, Arc::clone(&claims))
@@ -143,7 +144,7 @@ impl App {
             },
             is_dry_run: false,
             deadline: None,
-            tally: Arc::new(self.witness.clone().map(Tally::witnessed_by).unwrap_or_default()),
+            tally: Arc::new(Tally::new(projection.meter.clone(), self.witness.clone())),
             decode_threads: self.decode_threads,
             runtime: self.runtime.handle().clone(),
             shutdown: self.shutdown.clone(),
@@ -186,7 +187,7 @@ impl App {
     ) -> Result<Summary> {
         self.reach_redis(patience)?;
         let run = |projection: &Arc<Projection>| {
-            let _span = tracing::error_span!("projection", name = %projection.name).entered();
+            let _span = tracing::error_span!("run", projection = %projection.name).entered();
             let mut job = self.job(projection);
             let check = self.runtime.spawn(warn_of_other_shape(job.clone()).in_current_span());
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {

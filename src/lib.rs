@@ -27,6 +27,7 @@
 mod app;
 mod audit;
 mod binding;
+mod check;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod config;
@@ -37,6 +38,7 @@ mod kafka;
 mod lifetime;
 mod limits;
 mod mappings;
+mod metrics;
 mod outage;
 mod pipeline;
 mod projection;
@@ -47,6 +49,7 @@ mod shutdown;
 mod template;
 mod topics;
 mod trial;
+mod vitals;
 
 pub use app::App;
 pub use binding::Connectors;

@@ -13,6 +13,16 @@ pub(crate) fn now_ms() -> i64 {
     millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }
 
+/// A record's source time, or else its Kafka timestamp.
+pub(crate) fn own_time_ms(origin: &ChangeVersion) -> Option<i64> {
+    [origin.source_time_us() / 1000, origin.timestamp_ms()].into_iter().find(|&time| time > 0)
+}
+
+/// How long ago a time in milliseconds was. One in the future counts as now.
+pub(crate) fn age(time_ms: i64) -> Duration {
+    Duration::from_millis(now_ms().saturating_sub(time_ms).try_into().unwrap_or(0))
+}
+
 pub(crate) fn millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
@@ -82,10 +92,7 @@ impl ProjectionSettings {
     /// record comes to an earlier one.
     pub(crate) fn expiry_ms(&self, key: &str, origin: &ChangeVersion) -> Option<i64> {
         let life_ms = self.ttl.filter(|_| !self.is_cache()).and_then(|_| self.life_ms(key))?;
-        let time = [origin.source_time_us() / 1000, origin.timestamp_ms()]
-            .into_iter()
-            .find(|&time| time > 0);
-        Some(time.unwrap_or_else(now_ms).saturating_add(life_ms))
+        Some(own_time_ms(origin).unwrap_or_else(now_ms).saturating_add(life_ms))
     }
 
     /// A cache's `ttl` counts from the write: its end says nothing about the row, however old that is.

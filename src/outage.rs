@@ -4,14 +4,34 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
+use ifnewer_connectors::DecodeError;
 use ifnewer_store::Error;
 use tracing::{info, warn};
+
+use crate::metrics::Server;
 
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
 const REMINDER: Duration = Duration::from_secs(30);
 
 /// How long a command that is meant to end waits for its first contact with a server.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+/// A failure that may pass.
+pub(crate) trait Away: Display {
+    fn server(&self) -> Server;
+}
+
+impl Away for Error {
+    fn server(&self) -> Server {
+        Server::Redis
+    }
+}
+
+impl Away for DecodeError {
+    fn server(&self) -> Server {
+        Server::Registry
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Outage(Option<Ongoing>);
@@ -25,7 +45,8 @@ struct Ongoing {
 
 impl Outage {
     /// Notes a failure, and says how long to wait.
-    pub(crate) fn failed(&mut self, error: &dyn Display) -> Duration {
+    pub(crate) fn failed(&mut self, error: &dyn Away) -> Duration {
+        error.server().retries().increment(1);
         let now = Instant::now();
         let ongoing = self.0.get_or_insert_with(|| {
             warn!("{error}; retrying");

@@ -11,8 +11,10 @@ use serde_aux::serde_introspection::serde_introspect;
 use crate::binding::{Connectors, Factory};
 use crate::config::{self, OnError, ProjectionSettings, Section};
 use crate::mappings::{ENTITIES, Mappings};
+use crate::metrics::Meter;
 use crate::template::KeyTemplate;
 use crate::topics::{self, Selector};
+use crate::vitals::Vitals;
 
 pub(crate) struct Projection {
     pub name: String,
@@ -30,6 +32,8 @@ pub(crate) struct Projection {
     pub shape: u64,
     /// It may hold `{table}` and `{schema}`.
     pub entity: String,
+    pub meter: Arc<Meter>,
+    pub vitals: Vitals,
     claims: Arc<Claims>,
 }
 
@@ -78,6 +82,8 @@ impl Projection {
             shaping.split(&["optional_columns", "max_future"]).1.read::<serde_json::Value>(&[])?;
 
         let projection = Self {
+            meter: Arc::new(Meter::new(&name)),
+            vitals: Vitals::default(),
             name,
             template: template.map_err(|problem| section.fault("key", problem))?,
             mappings: Mappings::read(&mapping)?,

@@ -17,12 +17,16 @@ digest() {
     cat "$@" | sha256sum | cut -c-12
 }
 
-apt_install() {
+apt_get() {
     local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
     ((EUID == 0)) || apt=(sudo "${apt[@]}")
+    "${apt[@]}" "$@"
+}
+
+apt_install() {
     echo "installing $*"
-    "${apt[@]}" update
-    "${apt[@]}" install --yes --no-install-recommends --no-remove "$@" >/dev/null
+    apt_get update
+    apt_get install --yes --no-install-recommends --no-remove "$@" >/dev/null
 } >&2
 
 # need COMMAND PACKAGE...: installs the Debian packages unless the command exists.

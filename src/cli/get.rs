@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::About;
 use crate::App;
+use crate::app::Target;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -22,7 +23,7 @@ pub(super) struct Arguments {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+pub(super) struct Report {
     key: String,
     state: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,54 +43,62 @@ struct Report {
 }
 
 /// All is well if there is a row.
-pub(super) fn execute(app: &App, Arguments { about, id: parts }: &Arguments) -> Result<bool> {
-    let target = app.target(&about.name)?;
-    let (job, keyspace) = (&target.job, target.keyspaces()?.pop().context("no key version")?);
-    let (mut id, mut key) = (IdBuilder::default(), String::new());
-    job.projection.push_key(
-        &keyspace,
-        parts.iter().fold(&mut id, |id, part| id.push(part)).as_str(),
-        &mut key,
-    )?;
-
-    let mut report = Report { key: key.clone(), state: "absent", ..Report::default() };
-    if let Some(entry) = app
-        .runtime
-        .block_on(job.store.entries(&[&key]))?
-        .remove(0)
-        .with_context(|| format!("the key {key}"))?
-    {
-        report.state = match (&entry.value, entry.is_evicted) {
-            (Some(_), _) => "live",
-            (None, true) => "evicted",
-            (None, false) => "deleted",
-        };
-        report.writer = entry.writer;
-        report.value = entry
-            .value
-            .map(|text| {
-                RawValue::from_string(text.clone())
-                    .or_else(|_| serde_json::value::to_raw_value(&text))
-            })
-            .transpose()?;
-        report.version = Some(entry.version.to_string());
-        if let Version::Number(number) = entry.version {
-            report.number = Some(number.parts().to_vec());
-        }
-        if let Some(origin) = entry.origin {
-            report.explain(&origin);
-            report.topic = app
-                .runtime
-                .block_on(job.notes().topics_of(&[(&keyspace, origin.log())]))?
-                .remove(0);
-        }
-        report.ttl_ms =
-            app.runtime.block_on(job.store.time_to_live(&key))?.map(|ttl| ttl.as_millis());
-    }
-    about.print(&report, report.text()?).map(|()| report.value.is_some())
+pub(super) fn execute(app: &App, Arguments { about, id }: &Arguments) -> Result<bool> {
+    let report = Report::of(&app.target(&about.name)?, id)?;
+    about.print(&report, report.text()?).map(|()| report.has_row())
 }
 
 impl Report {
+    pub(super) fn of(target: &Target, parts: &[String]) -> Result<Self> {
+        let (job, keyspace) = (&target.job, target.keyspaces()?.pop().context("no key version")?);
+        let (mut id, mut key) = (IdBuilder::default(), String::new());
+        job.projection.push_key(
+            &keyspace,
+            parts.iter().fold(&mut id, |id, part| id.push(part)).as_str(),
+            &mut key,
+        )?;
+
+        let mut report = Report { key: key.clone(), state: "absent", ..Report::default() };
+        if let Some(entry) = job
+            .runtime
+            .block_on(job.store.entries(&[&key]))?
+            .remove(0)
+            .with_context(|| format!("the key {key}"))?
+        {
+            report.state = match (&entry.value, entry.is_evicted) {
+                (Some(_), _) => "live",
+                (None, true) => "evicted",
+                (None, false) => "deleted",
+            };
+            report.writer = entry.writer;
+            report.value = entry
+                .value
+                .map(|text| {
+                    RawValue::from_string(text.clone())
+                        .or_else(|_| serde_json::value::to_raw_value(&text))
+                })
+                .transpose()?;
+            report.version = Some(entry.version.to_string());
+            if let Version::Number(number) = entry.version {
+                report.number = Some(number.parts().to_vec());
+            }
+            if let Some(origin) = entry.origin {
+                report.explain(&origin);
+                report.topic = job
+                    .runtime
+                    .block_on(job.notes().topics_of(&[(&keyspace, origin.log())]))?
+                    .remove(0);
+            }
+            report.ttl_ms =
+                job.runtime.block_on(job.store.time_to_live(&key))?.map(|ttl| ttl.as_millis());
+        }
+        Ok(report)
+    }
+
+    pub(super) fn has_row(&self) -> bool {
+        self.value.is_some()
+    }
+
     fn explain(&mut self, origin: &ChangeVersion) {
         let time = |micros: i64| {
             Timestamp::from_microsecond(micros)

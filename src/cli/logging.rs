@@ -1,17 +1,86 @@
 //! Logs go to standard error. `RUST_LOG` sets the level.
 
+use std::collections::HashMap;
+use std::fmt::Debug;
 use std::io::IsTerminal as _;
+use std::sync::{LazyLock, Mutex, OnceLock};
+use std::time::Duration;
 
-use tracing_subscriber::EnvFilter;
+use tracing::callsite::Identifier;
+use tracing::field::Field;
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::LevelFilter;
+use tracing_subscriber::layer::{Context, SubscriberExt as _};
+use tracing_subscriber::util::SubscriberInitExt as _;
+use tracing_subscriber::{EnvFilter, Layer};
 
-pub(super) fn start(is_quiet: bool) {
-    let level = if is_quiet { LevelFilter::WARN } else { LevelFilter::INFO };
-    let logs = tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::builder().with_default_directive(level.into()).from_env_lossy())
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false);
+use crate::config::LogFormat;
+use crate::lock;
+
+/// So many warnings of one kind are shown in each `PERIOD`. The rest are counted.
+const SHOWN: u64 = 20;
+const PERIOD: Duration = Duration::from_secs(30);
+
+static FORMAT: OnceLock<LogFormat> = OnceLock::new();
+
+/// How often each line of code has warned in this period, and its last warning that was not shown.
+static WARNINGS: LazyLock<Mutex<HashMap<Identifier, (u64, String)>>> =
+    LazyLock::new(Mutex::default);
+
+pub(super) fn start(format: LogFormat, level: LevelFilter) {
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    let filter = EnvFilter::builder().with_default_directive(level.into()).from_env_lossy();
     // A custom binary may have set up its own.
-    let _ = logs.try_init();
+    if tracing_subscriber::registry().with(lines).with(Repeats).with(filter).try_init().is_ok() {
+        FORMAT.get_or_init(|| format);
+        std::thread::spawn(|| {
+            loop {
+                std::thread::sleep(PERIOD);
+                summarise();
+            }
+        });
+    }
+}
+
+/// Says how many warnings were not shown, and begins a new period.
+pub(super) fn summarise() {
+    let warnings = std::mem::take(&mut *lock(&WARNINGS));
+    for (count, last) in warnings.into_values().filter(|(count, _)| *count > SHOWN) {
+        tracing::warn!("{} more warnings like this one: {last}", count - SHOWN);
+    }
+}
+
+/// Reports what ends the process.
+pub(super) fn fail(error: &anyhow::Error) {
+    if FORMAT.get() == Some(&LogFormat::Json) && tracing::enabled!(Level::ERROR) {
+        tracing::error!("{error:#}");
+    } else {
+        eprintln!("error: {error:#}");
+    }
+}
+
+struct Repeats;
+
+impl<S: Subscriber> Layer<S> for Repeats {
+    fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
+        let about = event.metadata();
+        if *about.level() != Level::WARN || about.target() == module_path!() {
+            return true;
+        }
+        let mut warnings = lock(&WARNINGS);
+        let (count, last) = warnings.entry(about.callsite()).or_default();
+        *count += 1;
+        if *count > SHOWN {
+            event.record(&mut |field: &Field, value: &dyn Debug| {
+                if field.name() == "message" {
+                    *last = format!("{value:?}");
+                }
+            });
+        }
+        *count <= SHOWN
+    }
 }

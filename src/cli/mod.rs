@@ -1,9 +1,11 @@
 //! The command line, which a custom binary gets by calling [`main`] with its own connectors.
 
+mod check;
 mod confirm;
 mod dead_letters;
 mod demo;
 mod get;
+mod http;
 mod logging;
 mod preview;
 mod progress;
@@ -13,6 +15,7 @@ mod replay;
 mod run;
 mod signals;
 mod skip;
+mod status;
 mod verify;
 
 use std::fmt::Display;
@@ -21,10 +24,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, Parser, Subcommand};
 use serde::Serialize;
+use tracing::level_filters::LevelFilter;
 
 use crate::app::Target;
+use crate::config::LogFormat;
 use crate::outage::PATIENCE;
 use crate::{App, Config, Connectors};
 
@@ -33,7 +38,8 @@ use crate::{App, Config, Connectors};
 #[command(name = "ifnewer", version)]
 struct Cli {
     /// The configuration, in TOML or YAML
-    #[arg(short, long, global = true, value_name = "FILE", default_value = "ifnewer.toml")]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    #[arg(env = "IFNEWER_CONFIG", default_value = "ifnewer.toml")]
     config: PathBuf,
     #[command(subcommand)]
     command: Command,
@@ -43,6 +49,10 @@ struct Cli {
 enum Command {
     /// Consume every projection's topics into Redis
     Run(run::Arguments),
+    /// Test the configuration, the servers and some records, and say how to mend what fails
+    Check(check::Arguments),
+    /// Show the state and the lag of every partition
+    Status(status::Arguments),
     /// Show what the first records would become, and write nothing
     Preview(preview::Arguments),
     /// Show what Redis holds for one id, and which record wrote it
@@ -68,6 +78,8 @@ enum Command {
     Demo(demo::Arguments),
     /// Print the JSON Schema of the configuration
     Schema,
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
 }
 
 /// What the commands about one projection have in common.
@@ -97,13 +109,14 @@ impl About {
 /// Runs the command that the process's arguments give.
 pub fn main(connectors: &Connectors) -> ExitCode {
     let cli = Cli::parse();
-    logging::start(matches!(cli.command, Command::Demo(_)));
-    let is_success = execute(&cli, connectors).unwrap_or_else(|error| {
+    let result = execute(&cli, connectors);
+    logging::summarise();
+    let is_success = result.unwrap_or_else(|error| {
         if error
             .downcast_ref::<std::io::Error>()
             .is_none_or(|error| error.kind() != ErrorKind::BrokenPipe)
         {
-            eprintln!("error: {error:#}");
+            logging::fail(&error);
         }
         false
     });
@@ -112,9 +125,21 @@ pub fn main(connectors: &Connectors) -> ExitCode {
 
 /// Says whether all was well.
 fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
-    let app = || App::new(&Config::load(&cli.config)?, connectors);
+    let config = |level| {
+        Config::load(&cli.config).inspect(|config| logging::start(config.log.format, level))
+    };
+    let app = || App::new(&config(LevelFilter::INFO)?, connectors);
     match &cli.command {
-        Command::Run(arguments) => run::execute(&app()?, arguments),
+        Command::Run(arguments) => http::around(&config(LevelFilter::INFO)?, connectors, |app| {
+            run::execute(app, arguments)
+        }),
+        // These two put what they find in their reports.
+        Command::Check(arguments) => {
+            check::execute(config(LevelFilter::ERROR), connectors, arguments)
+        }
+        Command::Status(arguments) => {
+            status::execute(&App::new(&config(LevelFilter::ERROR)?, connectors)?, arguments)
+        }
         Command::Preview(arguments) => preview::execute(app()?, arguments),
         Command::Get(arguments) => get::execute(&app()?, arguments),
         Command::Replay(arguments) => replay::execute(&app()?, arguments),
@@ -125,7 +150,16 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
         Command::Purge(arguments) => removal::purge(&app()?, arguments),
         Command::Skip(arguments) => skip::execute(&app()?, arguments),
         Command::DeadLetters(command) => dead_letters::execute(&app()?, command),
-        Command::Demo(arguments) => demo::execute(arguments),
+        Command::Demo(arguments) => {
+            logging::start(LogFormat::Text, LevelFilter::WARN);
+            demo::execute(arguments)
+        }
+        Command::Completions { shell } => {
+            // It would panic at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "ifnewer", &mut script);
+            Ok(std::io::stdout().write_all(&script).map(|()| true)?)
+        }
         Command::Schema => {
             Ok(writeln!(std::io::stdout(), "{:#}", Config::json_schema()).map(|()| true)?)
         }

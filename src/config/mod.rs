@@ -1,5 +1,6 @@
 //! The configuration: a TOML or YAML file, overridden by the environment.
 
+mod operating;
 mod projection;
 mod schema;
 mod section;
@@ -16,6 +17,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub(crate) use self::operating::{HttpSettings, LogFormat, LogSettings};
 pub(crate) use self::projection::{Kind, Layout, OnError, ProjectionSettings, TombstoneTtl};
 pub(crate) use self::section::{Section, advice};
 
@@ -24,6 +26,8 @@ pub struct Config {
     pub(crate) kafka: Option<KafkaSettings>,
     pub(crate) redis: RedisOptions,
     pub(crate) registry: RegistrySettings,
+    pub(crate) http: HttpSettings,
+    pub(crate) log: LogSettings,
     pub(crate) decode_threads: Option<NonZero<usize>>,
     pub(crate) root: Section,
 }
@@ -35,6 +39,10 @@ struct Root {
     redis: RedisOptions,
     #[serde(default)]
     registry: RegistrySettings,
+    #[serde(default)]
+    http: HttpSettings,
+    #[serde(default)]
+    log: LogSettings,
     /// How many threads decode for each projection. By default one less than the cores, at most 8.
     decode_threads: Option<NonZero<usize>>,
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
@@ -72,7 +80,8 @@ impl Config {
     }
 
     fn from_root(root: Section) -> Result<Self> {
-        let Root { kafka, redis, registry, decode_threads, projections } = root.read(&[])?;
+        let Root { kafka, redis, registry, http, log, decode_threads, projections } =
+            root.read(&[])?;
         ensure!(
             !projections.is_empty(),
             root.fault("projections", "add one, as [projections.NAME]")
@@ -84,6 +93,6 @@ impl Config {
             );
             ensure!(!kafka.group.is_empty(), root.fault("kafka.group", "it must not be empty"));
         }
-        Ok(Self { kafka, redis, registry, decode_threads, root })
+        Ok(Self { kafka, redis, registry, http, log, decode_threads, root })
     }
 }

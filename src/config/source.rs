@@ -10,8 +10,8 @@ use config::{FileFormat, Format as _, Map, Value, ValueKind};
 use super::Section;
 
 /// YAML reads `007` as the number 7. For these, that must not pass in silence.
-const ALWAYS_TEXT: [&str; 7] =
-    ["password", "secret", "token", "username", "group", "namespace", "entity"];
+const ALWAYS_TEXT: [&str; 8] =
+    ["password", "secret", "token", "admin_token", "username", "group", "namespace", "entity"];
 
 type Variables = (OsString, OsString);
 

@@ -54,6 +54,11 @@ impl Held {
         Self { is_waiting: true, ..Self::new(partition, span.earliest, span.end) }
     }
 
+    /// Redis has all that the partition is known to hold.
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_at_end && self.partition.confirmed() >= self.next && self.partition.is_active()
+    }
+
     pub(super) fn is_reading(&self) -> bool {
         !self.is_waiting && self.partition.is_active()
     }

@@ -12,9 +12,9 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 
+use super::admin::describe_topics;
 use super::client::{Complaints, Consumer, REQUEST_TIMEOUT};
 use super::events::Events;
-use super::topic_ids::topic_ids;
 use super::trouble::Trouble;
 use super::{Kafka, listener};
 use crate::topics::Selector;
@@ -51,7 +51,7 @@ pub(crate) enum Failure {
 pub(crate) struct Catalog {
     /// It has the projection's group, but never joins it.
     pub(super) client: Consumer,
-    admin: AdminClient<Complaints>,
+    pub(super) admin: AdminClient<Complaints>,
     kafka: Kafka,
     is_new: AtomicBool,
 }
@@ -121,9 +121,17 @@ impl Catalog {
         self.client.fetch_metadata(topic, REQUEST_TIMEOUT)
     }
 
+    /// Whether a broker answers. It asks about one of the selected topics, as that is little.
+    pub(crate) fn is_reachable(&self, selector: &Selector) -> bool {
+        let topic = selector.names().first().map_or("__consumer_offsets", String::as_str);
+        let answer = self.client.fetch_metadata(Some(topic), REQUEST_TIMEOUT);
+        self.complaints();
+        answer.is_ok()
+    }
+
     fn describe(&self, topics: &mut Topics) -> Result<(), KafkaError> {
         let names: Vec<_> = topics.keys().map(String::as_str).collect();
-        let ids = topic_ids(self.admin.inner(), &names)?;
+        let ids = describe_topics(self.admin.inner(), &names, false)?;
         let resources: Vec<_> = names.iter().map(|name| ResourceSpecifier::Topic(name)).collect();
         let options = AdminOptions::new().request_timeout(Some(REQUEST_TIMEOUT));
         let configs =
@@ -133,8 +141,8 @@ impl Catalog {
             (facts.kept, facts.deletes_kept) = config.as_ref().map(retention).unwrap_or_default();
         }
         topics.retain(|name, _| ids.contains_key(name));
-        for (name, facts) in topics.iter_mut().filter(|(name, _)| ids[*name] != 0) {
-            facts.id = format!("{:032x}", ids[name]);
+        for (name, facts) in topics.iter_mut().filter(|(name, _)| ids[*name].id != 0) {
+            facts.id = format!("{:032x}", ids[name].id);
         }
         Ok(())
     }

@@ -54,6 +54,12 @@ impl Kafka {
         format!("{}.{projection}", self.group)
     }
 
+    /// A member that does not poll for this long is dropped from its group.
+    pub(crate) fn longest_pause(&self) -> Duration {
+        let setting = self.properties.get("max.poll.interval.ms").and_then(|ms| ms.parse().ok());
+        Duration::from_millis(setting.unwrap_or(300_000))
+    }
+
     pub(super) fn brokers(&self) -> &str {
         &self.brokers
     }

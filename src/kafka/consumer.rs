@@ -13,6 +13,7 @@ use super::watch::{persist, watch};
 use super::{Catalog, Kafka};
 use crate::job::{Job, Until};
 use crate::outage::PATIENCE;
+use crate::projection::Projection;
 
 pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
     let (projection, shutdown) = (&job.projection, &job.shutdown);
@@ -20,7 +21,7 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
     let limit = (until == Until::End).then_some(PATIENCE);
     loop {
         let topics = persist(shutdown, limit, || catalog.topics(&projection.topics))?;
-        match missing(job, &topics) {
+        match missing(projection, &topics) {
             Some(problem) if until == Until::End => {
                 bail!("{problem}; check the projection's topics")
             }
@@ -50,6 +51,7 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
             let session = Session::new(job, kafka, &consumer, catalog, ends)
                 .context("the consumer has no group");
             let ending = session?.run(topics, &arrivals);
+            projection.vitals.clear();
             drop(alive);
             ending
         })?;
@@ -59,11 +61,11 @@ pub(crate) fn consume(kafka: &Kafka, job: &Job, until: Until) -> Result<()> {
     }
 }
 
-pub(super) fn missing(job: &Job, topics: &Topics) -> Option<String> {
-    match job.projection.topics.names().iter().find(|name| !topics.contains_key(*name)) {
+pub(super) fn missing(projection: &Projection, topics: &Topics) -> Option<String> {
+    match projection.topics.names().iter().find(|name| !topics.contains_key(*name)) {
         Some(name) => Some(format!("the topic {name} does not exist")),
         None => topics
             .is_empty()
-            .then(|| format!("no topic matches {}", job.projection.settings.topics.join(", "))),
+            .then(|| format!("no topic matches {}", projection.settings.topics.join(", "))),
     }
 }

@@ -44,7 +44,7 @@ pub(crate) struct DeadLetter {
     pub cause: String,
 }
 
-fn topic_of(kafka: &Kafka, projection: &Projection) -> String {
+pub(super) fn topic_of(kafka: &Kafka, projection: &Projection) -> String {
     let default = || format!("{}.dead-letters", kafka.group_of(&projection.name));
     projection.settings.dead_letter_topic.clone().unwrap_or_else(default)
 }

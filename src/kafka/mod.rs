@@ -1,5 +1,6 @@
 //! Kafka as the pipeline's source.
 
+mod admin;
 mod aside;
 mod assignment;
 mod catalog;
@@ -11,7 +12,9 @@ mod events;
 mod evictions;
 mod gaps;
 mod goal;
+mod inspection;
 mod listener;
+mod lookout;
 mod offsets;
 mod opening;
 mod plan;
@@ -22,7 +25,6 @@ mod start;
 mod subscription;
 mod survey;
 mod task;
-mod topic_ids;
 mod trouble;
 mod turns;
 mod watch;
@@ -32,6 +34,8 @@ pub(crate) use self::client::Kafka;
 pub(crate) use self::consumer::consume;
 pub(crate) use self::dead_letters::{DeadLetter, DeadLetters};
 pub(crate) use self::events::Message;
+pub(crate) use self::inspection::Inspection;
+pub(crate) use self::lookout::{Lookout, PartitionStanding, Standing};
 pub(crate) use self::offsets::Offsets;
 pub(crate) use self::ranges::{Pace, Ranges};
 pub(crate) use self::survey::{Stretch, Survey};

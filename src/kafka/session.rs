@@ -25,6 +25,7 @@ use crate::job::Job;
 use crate::lifetime::now_ms;
 use crate::outage::Outage;
 use crate::pipeline::{Feed, Partition, Pass};
+use crate::vitals::Membership;
 
 /// The longest that the loop waits for anything before it looks around.
 const TICK: Duration = Duration::from_millis(100);
@@ -118,7 +119,9 @@ impl<'c> Session<'c> {
                 if let Some((topics, ends)) = news.try_iter().last() {
                     self.learn(topics)?;
                     turns::review(self.assignment.all_mut(), &ends);
+                    self.job.projection.vitals.learn_ends(ends);
                 }
+                self.show_vitals();
                 turns::end_if_served(self.assignment.all_mut());
                 let has_certified = self.ending.is_none() && self.tend()?;
                 self.assignment
@@ -158,6 +161,18 @@ impl<'c> Session<'c> {
         let left = deadline.saturating_duration_since(Instant::now());
         self.custody.certify_now(&self.assignment, left.max(TICK));
         Ok(is_drained)
+    }
+
+    fn show_vitals(&self) {
+        let membership = match self.has_joined {
+            true => Membership::Joined,
+            false if self.subscription.topics.is_empty() => Membership::WithoutTopics,
+            false => Membership::Joining,
+        };
+        let open = self.assignment.all().iter().filter(|held| !held.is_waiting);
+        open.clone().filter(|held| held.is_idle()).for_each(|held| held.partition.reach(now_ms()));
+        let ends = open.map(|held| (held.partition.clone(), held.next.max(held.known_end)));
+        self.job.projection.vitals.show(membership, ends);
     }
 
     /// Waits for one event, and takes those that are there with it.
@@ -211,13 +226,8 @@ impl<'c> Session<'c> {
                 &self.subscription.topics.keys().map(String::as_str).collect::<Vec<_>>(),
             )?;
         }
-        let idle = self
-            .assignment
-            .all()
-            .iter()
-            .filter(|held| held.is_at_end && held.partition.confirmed() >= held.next);
-        idle.filter(|held| held.partition.is_active())
-            .for_each(|held| held.partition.freshen(now_ms()));
+        let idle = self.assignment.all().iter().filter(|held| held.is_idle());
+        idle.for_each(|held| held.partition.freshen(now_ms()));
         Ok(())
     }
 

@@ -36,6 +36,13 @@ pub(crate) struct Stretch {
     pub end: u64,
 }
 
+impl Span {
+    pub(super) fn stretch(&self, topic: Arc<Topic>, number: i32) -> Stretch {
+        let Self { earliest, committed, end, .. } = *self;
+        Stretch { topic, number, earliest, committed, end }
+    }
+}
+
 impl Stretch {
     pub(crate) fn place(&self) -> Place {
         (self.topic.name.clone(), self.number)
@@ -62,7 +69,7 @@ impl Survey {
         let (projection, shutdown) = (&job.projection, job.shutdown.clone());
         let catalog = Catalog::new(kafka, &projection.name)?;
         let mut topics = persist(&shutdown, Some(PATIENCE), || catalog.topics(&projection.topics))?;
-        if let Some(problem) = missing(job, &topics) {
+        if let Some(problem) = missing(projection, &topics) {
             bail!(problem);
         }
         topics.retain(|name, _| entity.is_none_or(|entity| projection.entity_of(name) == entity));
@@ -73,17 +80,8 @@ impl Survey {
             survey.ask(|catalog, places| Span::read(catalog, places, &survey.topics))?.into_iter();
         for (name, facts) in &survey.topics {
             let topic = admit(projection, name, facts)?;
-            for (number, Span { earliest, committed, end, .. }) in
-                (0..facts.partitions).zip(&mut spans)
-            {
-                survey.stretches.push(Stretch {
-                    topic: topic.clone(),
-                    number,
-                    earliest,
-                    committed,
-                    end,
-                });
-            }
+            let own = (0..facts.partitions).zip(&mut spans);
+            survey.stretches.extend(own.map(|(number, span)| span.stretch(topic.clone(), number)));
         }
         Ok(survey)
     }

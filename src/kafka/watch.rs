@@ -7,12 +7,26 @@ use rdkafka::Offset;
 
 use super::catalog::{Failure, Topics};
 use super::offsets::places;
+use super::trouble::Trouble;
 use super::{Catalog, Offsets};
-use crate::outage::Outage;
+use crate::metrics::Server;
+use crate::outage::{Away, Outage};
 use crate::shutdown::Shutdown;
 use crate::topics::Selector;
 
 const INTERVAL: Duration = Duration::from_secs(3);
+
+impl Away for Failure {
+    fn server(&self) -> Server {
+        Server::Kafka
+    }
+}
+
+impl Away for Trouble {
+    fn server(&self) -> Server {
+        Server::Kafka
+    }
+}
 
 /// Repeats `request` while Kafka is unavailable, for at most `limit`, or until a shutdown.
 pub(crate) fn persist<T>(

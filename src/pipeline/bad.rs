@@ -72,7 +72,10 @@ pub(super) async fn dispose(
         .await;
         for (fault, sent) in std::mem::take(&mut passed).into_iter().zip(sent) {
             match sent {
-                Ok(()) => passed.push(fault),
+                Ok(()) => {
+                    job.projection.meter.dead_letters.increment(1);
+                    passed.push(fault)
+                }
                 Err(_) if batch.is_cut_off(&fault) => {}
                 Err(_) if notes.may_skip(fault.partition, fault.record.offset).await? => {
                     passed.push(fault)

@@ -51,7 +51,7 @@ impl Decoder {
     }
 
     /// The chunks are in the order of the records. An error says what is unavailable.
-    pub(super) fn decode<M: Incoming>(
+    pub(crate) fn decode<M: Incoming>(
         &mut self,
         records: &mut [(Arc<Partition>, M)],
     ) -> Result<Vec<Chunk>, String> {

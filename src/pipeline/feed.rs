@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use ifnewer_connectors::DecodeError;
 use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
@@ -146,7 +147,10 @@ impl<M: Incoming> Feed<M> {
                 self.raw.clear();
                 (self.raw_bytes, self.next_try) = (0, None);
             }
-            Err(what) => self.next_try = Some(Instant::now() + self.outage.failed(&what)),
+            Err(what) => {
+                let wait = self.outage.failed(&DecodeError::Unavailable(what));
+                self.next_try = Some(Instant::now() + wait);
+            }
         }
         self.raw.is_empty()
     }

@@ -24,12 +24,12 @@ mod writer;
 mod writing;
 
 pub(crate) use self::bad::OnBad;
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, Fault};
 pub(crate) use self::certify::{advance, certify};
 pub(crate) use self::chunk::{Item, Kind};
 pub(crate) use self::decode::{Decoder, Incoming};
 pub(crate) use self::feed::{Feed, Parcels};
-pub(crate) use self::floor::Floor;
+pub(crate) use self::floor::{Floor, remedy};
 pub(crate) use self::key_state::{Input, KeyState, Refusal};
 pub(crate) use self::memo::{Doubt, Memo};
 pub(crate) use self::notes::Notes;

@@ -9,7 +9,9 @@ use std::time::Duration;
 use ifnewer_store::{Checkpoint, Claim, Log};
 
 use super::{Doubt, Memo, Topic};
+use crate::lifetime::age;
 use crate::lock;
+use crate::vitals::LIVE_WITHIN;
 
 /// What a reading of a partition is for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -43,6 +45,8 @@ pub(crate) struct Partition {
     confirmed: AtomicU64,
     /// What is still unread was appended after this time.
     fresh_ms: AtomicI64,
+    /// The same, but 0 until this reading has shown it.
+    reached_ms: AtomicI64,
     memo: Mutex<Memo>,
     custody: OnceLock<Custody>,
     stopped: OnceLock<String>,
@@ -73,6 +77,7 @@ impl Partition {
             pass,
             confirmed,
             fresh_ms,
+            reached_ms: 0.into(),
             memo,
             custody,
             stopped,
@@ -151,6 +156,23 @@ impl Partition {
 
     pub(crate) fn freshen(&self, time_ms: i64) {
         self.fresh_ms.fetch_max(time_ms, Relaxed);
+    }
+
+    pub(crate) fn reached_ms(&self) -> i64 {
+        self.reached_ms.load(Relaxed)
+    }
+
+    pub(crate) fn reach(&self, time_ms: i64) {
+        self.reached_ms.fetch_max(time_ms, Relaxed);
+    }
+
+    /// Whether it is reading records that had been written once.
+    pub(crate) fn is_rebuilding(&self) -> bool {
+        self.pass != Pass::Whole || self.memo().rebuild_until > Some(self.confirmed())
+    }
+
+    pub(crate) fn is_live(&self) -> bool {
+        age(self.reached_ms()) <= LIVE_WITHIN && !self.is_rebuilding()
     }
 
     pub(crate) fn doubt(&self) -> Option<Doubt> {

@@ -2,12 +2,15 @@
 
 use std::fmt;
 use std::ops::AddAssign;
-use std::sync::{Mutex, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
 
 use ifnewer_store::{ChangeVersion, Version};
 use serde::Serialize;
 
-use super::{Batch, Kind, Pass};
+use super::{Batch, Kind, Partition, Pass};
+use crate::lifetime::{age, own_time_ms};
+use crate::metrics::Meter;
 
 /// What a run did. A record can make several changes, so the parts need not add up to `records`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -77,20 +80,21 @@ pub(crate) struct Verdict {
 #[derive(Default)]
 pub(crate) struct Tally {
     summary: Mutex<Summary>,
+    meter: Option<Arc<Meter>>,
     /// Gets the verdict on every change.
     witness: Option<mpsc::Sender<Verdict>>,
 }
 
 impl Tally {
-    pub(crate) fn witnessed_by(witness: mpsc::Sender<Verdict>) -> Self {
-        Self { summary: Mutex::default(), witness: Some(witness) }
+    pub(crate) fn new(meter: Arc<Meter>, witness: Option<mpsc::Sender<Verdict>>) -> Self {
+        Self { summary: Mutex::default(), meter: Some(meter), witness }
     }
 
     pub(super) fn is_witnessed(&self) -> bool {
         self.witness.is_some()
     }
 
-    pub(super) fn add_batch(&self, batch: &Batch<'_>) {
+    pub(super) fn add_batch(&self, batch: &Batch<'_>, took: Duration) {
         let (mut summary, mut ties) = (batch.summary, Vec::new());
         for step in &batch.steps {
             match step.fate {
@@ -131,14 +135,26 @@ impl Tally {
                 first.record.offset
             );
         }
+        if let Some(meter) = &self.meter {
+            let is_live = batch.partitions().all(Partition::is_live);
+            meter.add_batch(&summary, is_live, took, delay(batch));
+        }
         self.add(summary);
     }
 
     pub(crate) fn add(&self, more: Summary) {
+        self.meter.iter().for_each(|meter| meter.rewinds.increment(more.rewinds));
         *crate::lock(&self.summary) += more;
     }
 
     pub(crate) fn summary(&self) -> Summary {
         *crate::lock(&self.summary)
     }
+}
+
+/// How long ago the first change that the batch wrote was made.
+fn delay(batch: &Batch<'_>) -> Option<Duration> {
+    let is_written = |fate| matches!(fate, Some(Fate::Written | Fate::Deleted));
+    let origin = &batch.steps.iter().find(|step| is_written(step.fate))?.item.origin;
+    own_time_ms(origin).map(age)
 }

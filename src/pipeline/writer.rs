@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::sync::Mutex;
+use std::time::Instant;
 
 use anyhow::Result;
 use foldhash::HashMap;
-use ifnewer_connectors::Connector;
+use ifnewer_connectors::{Connector, DecodeError};
 use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Write};
 
 use super::bad::Reported;
@@ -51,6 +52,7 @@ impl<'j> Writer<'j> {
     }
 
     pub(super) async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
+        let began = Instant::now();
         bad::dispose(self.job, batch, &self.reported).await?;
         let keyspaces = batch.keyspaces();
         let has_truncated = !self.job.is_dry_run && self.prepare(batch).await?;
@@ -90,7 +92,7 @@ impl<'j> Writer<'j> {
         if !matches!(self.job.on_bad, OnBad::Report) {
             lock(&self.reported).clear();
         }
-        self.job.tally.add_batch(batch);
+        self.job.tally.add_batch(batch, began.elapsed());
         Ok(())
     }
 
@@ -178,7 +180,8 @@ impl<'j> Writer<'j> {
             if let Some(away) =
                 batch.faults.iter().find(|fault| matches!(fault.refusal, Refusal::Unavailable(_)))
             {
-                tokio::time::sleep(outage.failed(&away.refusal)).await;
+                let away = DecodeError::Unavailable(away.refusal.to_string());
+                tokio::time::sleep(outage.failed(&away)).await;
                 batch.faults.clear();
             }
             bad::dispose(self.job, batch, &self.reported).await?;
@@ -275,10 +278,9 @@ impl<'j> Writer<'j> {
             self.job.projection.settings.with_cache_ttl(Write { evicts: target.evicts, ..write })
         });
         let writes: Vec<_> = writes.collect();
-        let outcomes = self
-            .job
-            .in_time(persist(None, || self.job.store.write_and_announce(&writes, repeats)))
-            .await??;
+        let Job { projection, store, .. } = self.job;
+        let write = || projection.meter.time_redis(store.write_and_announce(&writes, repeats));
+        let outcomes = self.job.in_time(persist(None, write)).await??;
 
         let mut is_done = true;
         for (Target { chain, .. }, outcome) in targets.iter().zip(outcomes) {

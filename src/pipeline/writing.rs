@@ -70,7 +70,9 @@ fn confirm(job: &Job, receipt: Receipt) {
         if let (Some(time), Pass::Whole, true) =
             (timestamp_ms, partition.pass, partition.is_active())
         {
-            partition.freshen(now_ms().min(*time));
+            let time = now_ms().min(*time);
+            partition.freshen(time);
+            partition.reach(time);
         }
         if let Some(refusal) = refusal {
             bad::stop(job, partition, *next_offset, refusal);

@@ -19,6 +19,7 @@ mod limits;
 mod logs;
 mod membership;
 mod merges;
+mod operating;
 mod outages;
 mod redis_access;
 mod replays;

@@ -129,6 +129,16 @@ impl Registry {
         Ok(Self(Some(Arc::new(Sources { folder, server, id, id_bytes, found }))))
     }
 
+    /// Checks that the server, if there is one, answers as a registry and takes the credentials.
+    pub fn ping(&self) -> Option<Result<(), DecodeError>> {
+        let (api, http) = self.0.as_ref()?.server.as_ref()?;
+        // To say that it has no such schema is an answer too.
+        Some(match api.fetch(http, SchemaId::Global(1)) {
+            Err(away @ DecodeError::Unavailable(_)) => Err(away),
+            _ => Ok(()),
+        })
+    }
+
     pub(crate) fn is_set(&self) -> bool {
         self.0.is_some()
     }

@@ -71,3 +71,31 @@ fn the_least_acls_suffice_and_each_missing_one_is_named() {
     allow_topic(RD_KAFKA_ACL_OPERATION_READ, &letters);
     assert_mentions(&start(&["dead-letters", "list", "item"]).finish(), &["offset 3"]);
 }
+
+#[test]
+fn check_names_each_missing_acl_even_on_an_empty_topic() {
+    let (topic, letters) = (Topic::new(1), Topic::new(1));
+    let settings = format!("on_error = 'dead-letter'\ndead_letter_topic = '{}'", letters.name);
+    let product = Product::on(&topic.name, &settings);
+    let access = Access::to("SASL_SSL", "SASL_SSL").login("PLAIN").with("sasl.username", "limited");
+    let (check, group) = (|| access.start(&product, &["check"]), product.item_group());
+    let allow_topic = |operation, name| allow(&topic, operation, RD_KAFKA_RESOURCE_TOPIC, name);
+    let fixes = [
+        "fix: allow Read on the topic",
+        &format!("fix: allow Read on the group {group}"),
+        &format!("fix: allow Write on the topic {}", letters.name),
+        "failures: 3",
+    ];
+
+    assert_mentions(&check().fail(), &fixes);
+    allow_topic(RD_KAFKA_ACL_OPERATION_DESCRIBE, &topic.name);
+    allow_topic(RD_KAFKA_ACL_OPERATION_DESCRIBE, &letters.name);
+    allow(&topic, RD_KAFKA_ACL_OPERATION_DESCRIBE, RD_KAFKA_RESOURCE_GROUP, &group);
+    assert_mentions(&check().fail(), &[&fixes[..], &["fix: allow DescribeConfigs"]].concat());
+    allow_topic(RD_KAFKA_ACL_OPERATION_READ, &topic.name);
+    allow_topic(RD_KAFKA_ACL_OPERATION_DESCRIBE_CONFIGS, &topic.name);
+    allow_topic(RD_KAFKA_ACL_OPERATION_WRITE, &letters.name);
+    allow(&topic, RD_KAFKA_ACL_OPERATION_READ, RD_KAFKA_RESOURCE_GROUP, &group);
+    assert_mentions(&check().finish(), &["failures: 0, warnings: 0"]);
+    assert_mentions(&access.start(&product, &["status"]).fail(), &["no consumer is running"]);
+}

@@ -1,0 +1,103 @@
+//! `GET` and `DELETE /keys/NAME/ID…`.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
+use serde::Serialize;
+use serde_json::json;
+use subtle::ConstantTimeEq as _;
+
+use super::{Served, Shared};
+use crate::app::Target;
+use crate::cli::get::Report;
+use crate::outage::PATIENCE;
+
+pub(super) struct Refusal(StatusCode, String);
+
+impl IntoResponse for Refusal {
+    fn into_response(self) -> Response {
+        let challenge =
+            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (challenge, reply(self.0, &json!({ "error": self.1 }))).into_response()
+    }
+}
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        let status = if error.is::<ifnewer_store::Error>() {
+            StatusCode::SERVICE_UNAVAILABLE
+        } else if error.is::<ifnewer_store::Conflict>() {
+            StatusCode::CONFLICT
+        } else {
+            StatusCode::BAD_REQUEST
+        };
+        Self(status, format!("{error:#}"))
+    }
+}
+
+fn refusal(status: StatusCode, why: &str) -> Refusal {
+    Refusal(status, why.into())
+}
+
+fn reply(status: StatusCode, body: &impl Serialize) -> Response {
+    let headers = [(header::CONTENT_TYPE, "application/json"), (header::CACHE_CONTROL, "no-store")];
+    (status, headers, serde_json::to_string(body).unwrap_or_default() + "\n").into_response()
+}
+
+pub(super) async fn read(
+    State(served): Shared,
+    headers: HeaderMap,
+    uri: Uri,
+) -> Result<Response, Refusal> {
+    call(served, &headers, &uri, |_, target, id| {
+        let report = Report::of(&target, id)?;
+        Ok(reply(if report.has_row() { StatusCode::OK } else { StatusCode::NOT_FOUND }, &report))
+    })
+    .await
+}
+
+/// Runs `work` on the projection and the id's parts that the path names, if the token is right.
+async fn call(
+    served: Arc<Served>,
+    headers: &HeaderMap,
+    uri: &Uri,
+    work: impl FnOnce(&Served, Target, &[String]) -> Result<Response, Refusal> + Send + 'static,
+) -> Result<Response, Refusal> {
+    authorise(&served, headers)?;
+    // Split first, so that %2F stays within its part.
+    let parts = uri.path().split('/').skip(2);
+    let parts = parts.map(|part| percent_decode_str(part).decode_utf8().ok().map(String::from));
+    let Some(parts) = parts.collect::<Option<Vec<_>>>().filter(|parts| parts.len() > 1) else {
+        return Err(refusal(StatusCode::BAD_REQUEST, "write /keys/NAME/ID, in UTF-8"));
+    };
+    let task = tokio::task::spawn_blocking(move || {
+        work(&served, served.app.target(&parts[0])?, &parts[1..])
+    });
+    match tokio::time::timeout(PATIENCE, task).await {
+        Ok(Ok(response)) => response,
+        _ => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "Redis has not answered")),
+    }
+}
+
+fn authorise(served: &Served, headers: &HeaderMap) -> Result<(), Refusal> {
+    let token = served.settings.token().map_err(|problem| {
+        tracing::warn!("an admin call was refused: http.{problem}");
+        refusal(StatusCode::SERVICE_UNAVAILABLE, "the token cannot be read; see the log")
+    })?;
+    let Some(token) = token else {
+        return Err(refusal(StatusCode::FORBIDDEN, "admin calls are off; set http.admin_token"));
+    };
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok());
+    match given.and_then(|value| value.split_once(' ')) {
+        Some((scheme, given))
+            if scheme.eq_ignore_ascii_case("bearer")
+                && given.as_bytes().ct_eq(token.expose().as_bytes()).into() =>
+        {
+            Ok(())
+        }
+        _ => Err(refusal(StatusCode::UNAUTHORIZED, "send the admin token as a bearer token")),
+    }
+}
