@@ -88,6 +88,13 @@ impl Kafka {
         kafka.consumer(projection)
     }
 
+    /// Its clients drop a connection that has gone silent after seconds, not after a minute.
+    pub(crate) fn impatient(&self) -> Self {
+        let (mut kafka, timeout) = (self.clone(), REQUEST_TIMEOUT.as_millis().to_string());
+        Arc::make_mut(&mut kafka.properties).insert("socket.timeout.ms".into(), timeout);
+        kafka
+    }
+
     pub(super) fn client<C: FromClientConfigAndContext<Complaints>>(
         &self,
         more: &[(&str, &str)],

@@ -60,7 +60,7 @@ pub(crate) struct Lookout<'a> {
 
 impl<'a> Lookout<'a> {
     pub(crate) fn new(kafka: &'a Kafka, job: Job) -> Result<Self> {
-        Ok(Self { kafka, catalog: Catalog::new(kafka, &job.projection.name)?, job })
+        Ok(Self { kafka, catalog: Catalog::new(&kafka.impatient(), &job.projection.name)?, job })
     }
 
     /// The rates are left at zero.

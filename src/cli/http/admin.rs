@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
+use ifnewer_store::IdBuilder;
 use percent_encoding::percent_decode_str;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use subtle::ConstantTimeEq as _;
 
@@ -14,6 +15,7 @@ use super::{Served, Shared};
 use crate::app::Target;
 use crate::cli::get::Report;
 use crate::outage::PATIENCE;
+use crate::removal::{Action, Removal};
 
 pub(super) struct Refusal(StatusCode, String);
 
@@ -59,6 +61,40 @@ pub(super) async fn read(
     .await
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Options {
+    purge: Option<bool>,
+}
+
+pub(super) async fn remove(
+    State(served): Shared,
+    headers: HeaderMap,
+    uri: Uri,
+) -> Result<Response, Refusal> {
+    let options = Query::try_from_uri(&uri);
+    call(served, &headers, &uri, move |served, target, parts| {
+        let Ok(Query(Options { purge })) = options else {
+            return Err(refusal(
+                StatusCode::BAD_REQUEST,
+                "the only option is ?purge=true or false",
+            ));
+        };
+        let is_purge = purge.unwrap_or(!target.job.projection.settings.is_cache());
+        if is_purge && !served.settings.allow_purge {
+            return Err(refusal(StatusCode::FORBIDDEN, "that is a purge; set http.allow_purge"));
+        }
+        let mut id = IdBuilder::default();
+        let id = parts.iter().fold(&mut id, |id, part| id.push(part)).as_str().to_owned();
+        let removal =
+            Removal::new(&target, if is_purge { Action::Purge } else { Action::Evict }, &[id])?;
+        let report = served.app.runtime.block_on(removal.run())?;
+        tracing::info!("an admin call {report} of {}", target.job.projection.name);
+        Ok(reply(StatusCode::OK, &report))
+    })
+    .await
+}
+
 /// Runs `work` on the projection and the id's parts that the path names, if the token is right.
 async fn call(
     served: Arc<Served>,
@@ -70,7 +106,9 @@ async fn call(
     // Split first, so that %2F stays within its part.
     let parts = uri.path().split('/').skip(2);
     let parts = parts.map(|part| percent_decode_str(part).decode_utf8().ok().map(String::from));
-    let Some(parts) = parts.collect::<Option<Vec<_>>>().filter(|parts| parts.len() > 1) else {
+    let Some(parts) =
+        parts.collect::<Option<Vec<_>>>().filter(|parts| parts.len() > 1 && parts[1..] != [""])
+    else {
         return Err(refusal(StatusCode::BAD_REQUEST, "write /keys/NAME/ID, in UTF-8"));
     };
     let task = tokio::task::spawn_blocking(move || {
@@ -78,7 +116,10 @@ async fn call(
     });
     match tokio::time::timeout(PATIENCE, task).await {
         Ok(Ok(response)) => response,
-        _ => Err(refusal(StatusCode::SERVICE_UNAVAILABLE, "Redis has not answered")),
+        _ => Err(refusal(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "Redis has not answered, and may still do it",
+        )),
     }
 }
 

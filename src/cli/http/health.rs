@@ -36,7 +36,11 @@ impl Health {
     pub(super) fn watch_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let (app, [(_, redis), (_, kafka)]) = (&self.app, &self.servers);
         let first = &app.projections[0];
-        let catalog = app.kafka().ok().map(|kafka| Catalog::new(kafka, &first.name)).transpose()?;
+        let catalog = app
+            .kafka()
+            .ok()
+            .map(|kafka| Catalog::new(&kafka.impatient(), &first.name))
+            .transpose()?;
         let ping = || async { tokio::time::timeout(PATIENCE, app.store.ping()).await };
         std::thread::scope(|scope| {
             let redis_answers = || matches!(app.runtime.block_on(ping()), Ok(Ok(())));

@@ -55,7 +55,7 @@ fn serve(listener: TcpListener, served: Arc<Served>) -> Result<()> {
         .route("/metrics", get(metrics))
         .route("/healthz", get(async |State(served): Shared| probe(served.health.liveness())))
         .route("/readyz", get(async |State(served): Shared| probe(served.health.readiness())))
-        .route("/keys/{*path}", get(admin::read))
+        .route("/keys/{*path}", get(admin::read).delete(admin::remove))
         .with_state(served);
     std::thread::spawn(move || runtime.block_on(axum::serve(listener, routes).into_future()));
     Ok(())
