@@ -1,6 +1,7 @@
 //! PostgreSQL as people run it: column types, large values, schema changes and connector options.
 
 mod alter_table;
+mod catalog;
 mod flattened;
 mod incremental_snapshot;
 mod toast;
@@ -28,9 +29,7 @@ impl Chain {
         let consumer = projection.consume();
         let settings = [database.connector_settings()].into_iter().chain(settings);
         let connector = Connector::shared(&database.name, settings);
-        let streaming = "SELECT 1 FROM pg_stat_replication JOIN pg_stat_activity USING (pid)
-                         WHERE datname = current_database() AND sent_lsn IS NOT NULL";
-        wait_for("the connector to stream", || !database.run(streaming).is_empty());
+        await_streaming(database);
         Self { projection, topic, _consumer: consumer, _connector: connector }
     }
 
@@ -40,6 +39,12 @@ impl Chain {
         self.projection.replay();
         self.projection.assert_rows(expected);
     }
+}
+
+fn await_streaming(database: &Database) {
+    let streaming = "SELECT 1 FROM pg_stat_replication JOIN pg_stat_activity USING (pid)
+                     WHERE datname = current_database() AND sent_lsn IS NOT NULL";
+    wait_for("the connector to stream", || !database.run(streaming).is_empty());
 }
 
 fn database_with(sql: &str) -> Database {

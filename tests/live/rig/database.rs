@@ -71,6 +71,10 @@ impl Database {
             .collect()
     }
 
+    pub fn postgres_url(&self) -> String {
+        format!("postgres://{}@{}:{}/{}", self.user, self.host, self.port, self.name)
+    }
+
     /// The topic in which Debezium puts a table's changes.
     pub fn topic_name(&self, table: &str) -> String {
         match self.engine {
