@@ -13,6 +13,16 @@ pub struct Results {
     pub throughput: Vec<Throughput>,
     pub latency: Vec<(Contender, Outcome<Latency>)>,
     pub commands: Vec<(String, Outcome<Vec<Timed>>)>,
+    pub library: Option<Outcome<Vec<Figure>>>,
+}
+
+/// One subject's median in one measure of the library. The first of a measure is its baseline.
+#[derive(Serialize, Deserialize)]
+pub struct Figure {
+    pub measure: String,
+    pub subject: String,
+    pub value: f64,
+    pub unit: String,
 }
 
 /// A command, or one phase of it.
@@ -114,7 +124,13 @@ impl Results {
     pub fn all_right(&self) -> bool {
         self.throughput.iter().all(|row| row.outcome.measured().is_some())
             && self.commands.iter().all(|(_, outcome)| outcome.measured().is_some())
+            && self.library.iter().all(|outcome| outcome.measured().is_some())
             && self.latency.iter().all(|(_, outcome)| outcome.measured().is_some())
+    }
+
+    pub fn figure(&self, measure: &str, subject: &str) -> Option<f64> {
+        let mut figures = self.library.as_ref()?.measured()?.iter();
+        Some(figures.find(|figure| figure.measure == measure && figure.subject == subject)?.value)
     }
 
     pub fn runs(&self, workload: &str, contender: Contender) -> Option<&Runs> {

@@ -12,13 +12,17 @@ use procfs::{CpuInfo, Current};
 use crate::{
     contenders::{Contender, Job, variable},
     generator::{Plan, avro_schemas},
-    measure::{commands, latency, scripts, state, throughput},
+    measure::{
+        commands, latency,
+        library::{self, Subscribers},
+        scripts, state, throughput,
+    },
     process::cores,
-    results::{Machine, Outcome, Results, Run, Runs, Throughput},
+    results::{Figure, Machine, Outcome, Results, Run, Runs, Throughput},
     servers::{kafka::Kafka, proxy, redis::Redis, registry},
     workload::{
-        self, COMMANDS, Destination, Format, HASH, LATENCY, Shape, TARGETS, Traffic, Workload,
-        catalogue,
+        self, COMMANDS, Destination, Format, HASH, LATENCY, LIBRARY, Shape, TARGETS, Traffic,
+        Workload, catalogue,
     },
 };
 
@@ -55,7 +59,7 @@ pub struct Options {
 
 fn workload_names() -> PossibleValuesParser {
     PossibleValuesParser::new(
-        catalogue(0).iter().map(|workload| workload.name).chain([LATENCY]).chain(COMMANDS),
+        catalogue(0).iter().map(|workload| workload.name).chain([LATENCY, LIBRARY]).chain(COMMANDS),
     )
 }
 
@@ -90,6 +94,7 @@ pub fn run(options: &Options) -> Result<Results> {
         throughput: vec![],
         latency: vec![],
         commands: vec![],
+        library: None,
     };
 
     let records = options.records.unwrap_or(if options.quick { 200_000 } else { 2_000_000 });
@@ -132,6 +137,20 @@ pub fn run(options: &Options) -> Result<Results> {
             });
             results.latency.push((contender, outcome));
             results.save(&out)?;
+        }
+    }
+    if options.wants(LIBRARY, Contender::Ifnewer) {
+        // A topic of its own, and small, as it is read several times.
+        let shape = Shape::uniform(records / 3);
+        let step = Step { shape, ..Step::new(&workloads[0], Contender::Ifnewer) };
+        results.library = Some(announce(LIBRARY, Contender::Ifnewer, || {
+            let mut figures = library::measure(&mut redis)?;
+            figures.extend(step.beside_library(&kafka, &mut redis)?);
+            Ok(figures)
+        }));
+        results.save(&out)?;
+        if !options.keep_topics {
+            kafka.delete(&shape)?;
         }
     }
     let large = Shape { traffic: Traffic::Snapshot, ..Shape::uniform(records.saturating_mul(5)) };
@@ -214,6 +233,26 @@ impl<'a> Step<'a> {
                 return Ok(Runs(runs));
             }
         }
+    }
+
+    /// The consumer's rate alone and with subscribers, and that of the library's batches.
+    fn beside_library(&self, kafka: &Kafka, redis: &mut Redis) -> Result<[Figure; 3]> {
+        let plan = kafka.load(&self.shape)?;
+        Step { contender: Contender::Fetch, ..*self }.pass(kafka, redis, &plan)?;
+        let subjects = [library::CONSUMER, library::SUBSCRIBED, library::BATCHES];
+        let figures = library::in_turns((library::WRITES, "rows/s"), subjects, 2, |subject| {
+            if subjects[subject] == library::BATCHES {
+                return library::batch_writes(redis, self.shape.records);
+            }
+            redis.flush()?;
+            let subscribers = (subjects[subject] == library::SUBSCRIBED)
+                .then(|| Subscribers::attach(&redis.url))
+                .transpose()?;
+            let run = self.pass(kafka, redis, &plan)?;
+            subscribers.map(Subscribers::check).transpose()?;
+            state::check(redis, &self.shape, &plan.rows).map(|()| run.records_per_s)
+        })?;
+        redis.flush().map(|()| figures)
     }
 
     fn pass(&self, kafka: &Kafka, redis: &mut Redis, plan: &Plan) -> Result<Run> {

@@ -15,6 +15,8 @@ pub const AVRO: &str = "avro";
 pub const TYPED: &str = "typed";
 /// Selected like a workload, but it has no preloaded topic.
 pub const LATENCY: &str = "latency";
+/// The same for `VersionedStore`.
+pub const LIBRARY: &str = "library";
 
 /// Selected like workloads too: whole commands, and, only when named, `verify` of five times as many
 /// keys as there are records.

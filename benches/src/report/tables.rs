@@ -4,7 +4,7 @@ use super::{grouped, rate, targets};
 use crate::{
     contenders::Contender,
     measure::scripts::{LOGGED_FROM_MS, LONG_MS},
-    results::{Outcome, Results, Run, Runs},
+    results::{Figure, Outcome, Results, Run, Runs},
 };
 
 type Cells = Vec<String>;
@@ -19,6 +19,10 @@ const SHORT_NOTE: &str =
 const LATENCY_NOTES: &str = "\
 Milliseconds until the row is readable in Redis. The broker appends a record after the producer's
 send and before its acknowledgement, so the latency from the append lies between the two.";
+const LIBRARY_NOTES: &str = "\
+Reads are of 10,000 rows of 200 bytes in scattered order, and the subjects take turns. A hit's time is
+that of each thread. Reads that overlap share one thread, and their time is the total over their number.
+With local copies on, a read also asks for the key's time to live.";
 
 pub fn markdown(results: &Results) -> String {
     let machine = &results.machine;
@@ -45,6 +49,7 @@ pub fn markdown(results: &Results) -> String {
             LATENCY_NOTES,
         ),
         section("Commands", "Command|Records:|Records/s:|Peak MB:", commands(results), "Each from its first phase to its end, with the snapshot."),
+        section("Library", "Measure|Subject|Median:|Against the first:", library(results), LIBRARY_NOTES),
         section("Targets", "Target|Workload|Goal:|Measured:|Met", targets::rows(results), targets::NOTES),
     ]
     .concat()
@@ -118,6 +123,22 @@ fn commands(results: &Results) -> Vec<Cells> {
                 ]
             })
             .collect(),
+    });
+    rows.collect()
+}
+
+fn library(results: &Results) -> Vec<Cells> {
+    let figures = match &results.library {
+        None => return Vec::new(),
+        Some(Outcome::Failed(message)) => return vec![vec![failure(message)]],
+        Some(Outcome::Measured(figures)) => figures,
+    };
+    let rows = figures.chunk_by(|a, b| a.measure == b.measure).flat_map(|measure| {
+        measure.iter().map(|Figure { measure: name, subject, value, unit }| {
+            let number = if *value < 1000.0 { format!("{value:.2}") } else { rate(*value) };
+            let ratio = format!("{:.2}x", value / measure[0].value);
+            vec![name.clone(), subject.clone(), format!("{number} {unit}"), ratio]
+        })
     });
     rows.collect()
 }

@@ -4,11 +4,16 @@ use crate::{
     contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis},
     measure::{
         commands::{RUN, VERIFY},
+        library::{
+            BATCHES, CONSUMER, INVALIDATION, LOCAL_HIT, LOCAL_HITS, OURS, P99, PLAIN_GET, READ,
+            SUBSCRIBED, WITHOUT_COPIES, WRITES,
+        },
         scripts::{LOGGED_FROM_MS, LONG_MS},
     },
     results::{Results, Run, Runs},
     workload::{
-        AVRO, CLUSTER, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE, VARIANTS,
+        AVRO, CLUSTER, LIBRARY, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE,
+        VARIANTS,
     },
 };
 
@@ -20,6 +25,8 @@ in the fetch limit's consumer and broker plus that in the Redis limit's client a
 
 /// How much more memory still counts as flat.
 const FLAT: f64 = 1.25;
+/// How much slower a hit may be on every core at once, and still count as scaling.
+const SCALES: f64 = 1.5;
 
 #[derive(Clone, Copy)]
 enum Goal {
@@ -39,6 +46,7 @@ pub fn rows(results: &Results) -> Vec<Vec<String>> {
     targets.latency();
     targets.memory();
     targets.commands();
+    targets.library();
     targets.rows
 }
 
@@ -203,6 +211,38 @@ impl Targets<'_> {
                 let ratio = run.map(|run| timed.records_per_s / run.records_per_s);
                 self.judge(&format!("Against run, {}", timed.name), workload, goal, "x", ratio);
             }
+        }
+    }
+
+    fn library(&mut self) {
+        let results = self.results;
+        let figure = |(measure, subject)| results.figure(measure, subject);
+        self.judge("Local hit", LIBRARY, AtMost(100.0), " ns", figure((LOCAL_HIT, OURS)));
+        self.judge("p99 of invalidation", LIBRARY, AtMost(2.0), " ms", figure((INVALIDATION, P99)));
+        for (target, goal, ours, base) in [
+            (
+                "Local hit on every core against one",
+                AtMost(SCALES),
+                (LOCAL_HITS, OURS),
+                (LOCAL_HIT, OURS),
+            ),
+            ("Redis read against plain GET", AtMost(1.1), (READ, OURS), (READ, PLAIN_GET)),
+            (
+                "The same with local copies off",
+                AtMost(1.1),
+                (READ, WITHOUT_COPIES),
+                (READ, PLAIN_GET),
+            ),
+            (
+                "Batch writes against the consumer",
+                AtLeast(1.0),
+                (WRITES, BATCHES),
+                (WRITES, CONSUMER),
+            ),
+            ("Consumer with subscribers", AtLeast(0.9), (WRITES, SUBSCRIBED), (WRITES, CONSUMER)),
+        ] {
+            let ratio = figure(ours).zip(figure(base)).map(|(ours, base)| ours / base);
+            self.judge(target, LIBRARY, goal, "x", ratio);
         }
     }
 

@@ -1,0 +1,109 @@
+//! The library beside a plain Redis client and two in-process caches, all in this process.
+
+mod local;
+mod remote;
+mod subscribers;
+
+use anyhow::Result;
+use ifnewer_store::{Client, Keyspace, Policy, VersionedStore};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::{self, Runtime};
+
+pub use self::subscribers::Subscribers;
+use crate::{results::Figure, servers::redis::Redis};
+
+pub const OURS: &str = "ifnewer";
+pub const LOCAL_HIT: &str = "Local hit, one thread";
+pub const LOCAL_HITS: &str = "Local hit, a thread on each core";
+pub const READ: &str = "Redis read, one at a time";
+pub const READS: &str = "Redis read, 64 at a time";
+pub const WRITES: &str = "Writes";
+pub const INVALIDATION: &str = "From a write's start to a peer's invalidation";
+
+pub const PLAIN_GET: &str = "plain GET";
+pub const DECODED_GET: &str = "plain GET and serde";
+pub const WITHOUT_COPIES: &str = "ifnewer, local copies off";
+pub const CONSUMER: &str = "the consumer";
+pub const SUBSCRIBED: &str = "the consumer, with two subscribers";
+pub const BATCHES: &str = "put_all_if_newer";
+pub const P99: &str = "p99";
+
+const KEYS: u32 = 10_000;
+/// The subjects of a measure take turns this often, and each keeps its median.
+const ROUNDS: usize = 5;
+
+/// About 200 bytes of JSON.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Order {
+    id: u32,
+    customer: String,
+    status: String,
+    cents: i64,
+    note: String,
+}
+
+impl Order {
+    fn new(id: u32) -> Self {
+        let (customer, status) = (format!("customer-{id}@example.com"), "paid".into());
+        Self { id, customer, status, cents: 1999, note: "n".repeat(105) }
+    }
+}
+
+fn keyspace() -> Result<Keyspace> {
+    Ok(Keyspace::new("library", "order", 1)?)
+}
+
+/// Another instance, with connections of its own.
+async fn instance<V>(url: &str, policy: Policy) -> Result<VersionedStore<u32, V>>
+where
+    V: Serialize + serde::de::DeserializeOwned + Send + Sync + 'static,
+{
+    Ok(Client::redis(url)?.store(keyspace()?).policy(policy).build().await?)
+}
+
+fn one_thread() -> Result<Runtime> {
+    Ok(runtime::Builder::new_current_thread().enable_all().build()?)
+}
+
+/// Ids in an order that no prefetcher follows.
+fn scattered(start: u32, count: u32) -> impl Iterator<Item = u32> {
+    (start..start + count).map(|at| at.wrapping_mul(2_654_435_761) % KEYS)
+}
+
+/// Lets each subject in turn take a sample.
+pub fn in_turns<const N: usize>(
+    (measure, unit): (&str, &str),
+    subjects: [&str; N],
+    rounds: usize,
+    mut sample: impl FnMut(usize) -> Result<f64>,
+) -> Result<[Figure; N]> {
+    let mut samples = subjects.map(|subject| (subject, Vec::new()));
+    for at in (0..N).cycle().take(N * rounds) {
+        samples[at].1.push(sample(at)?);
+    }
+    Ok(samples.map(|(subject, mut samples)| {
+        samples.sort_by(f64::total_cmp);
+        let value = samples[(rounds - 1) / 2].midpoint(samples[rounds / 2]);
+        Figure { measure: measure.into(), subject: subject.into(), value, unit: unit.into() }
+    }))
+}
+
+/// All but the rates of writing.
+pub fn measure(redis: &mut Redis) -> Result<Vec<Figure>> {
+    redis.flush()?;
+    let (runtime, url) = (one_thread()?, redis.url.as_str());
+    let rows: Vec<_> = (0..KEYS).map(|id| (id, Order::new(id), 1)).collect();
+    runtime.block_on(async {
+        anyhow::Ok(instance(url, Policy::new()).await?.put_all_if_newer(&rows).await?)
+    })?;
+    let mut figures = local::hits(&runtime, url)?;
+    figures.extend(remote::reads(&runtime, url)?);
+    figures.extend(subscribers::invalidation(&runtime, url)?);
+    Ok(figures)
+}
+
+/// Rows a second, of which the first half are new and the rest update those, as in the topic.
+pub fn batch_writes(redis: &mut Redis, count: u32) -> Result<f64> {
+    redis.flush()?;
+    one_thread()?.block_on(remote::write(&redis.url, count))
+}
