@@ -121,12 +121,17 @@ impl Catalog {
         self.client.fetch_metadata(topic, REQUEST_TIMEOUT)
     }
 
-    /// Whether a broker answers. It asks about one of the selected topics, as that is little.
-    pub(crate) fn is_reachable(&self, selector: &Selector) -> bool {
-        let topic = selector.names().first().map_or("__consumer_offsets", String::as_str);
-        let answer = self.client.fetch_metadata(Some(topic), REQUEST_TIMEOUT);
-        self.complaints();
-        answer.is_ok()
+    /// Says at each call whether a broker answers. Once it knows one of the selected topics it asks
+    /// about that alone, which is little, and which the user may.
+    pub(crate) fn prober(&self, selector: &Selector) -> impl FnMut() -> bool {
+        let mut topic = selector.names().first().cloned();
+        move || {
+            let answer = self.client.fetch_metadata(topic.as_deref(), REQUEST_TIMEOUT);
+            self.complaints();
+            let mut listed = answer.iter().flat_map(Metadata::topics).map(|topic| topic.name());
+            topic = topic.take().or(listed.find(|name| selector.matches(name)).map(String::from));
+            answer.is_ok()
+        }
     }
 
     fn describe(&self, topics: &mut Topics) -> Result<(), KafkaError> {

@@ -135,6 +135,20 @@ impl Drop for Events<'_> {
     }
 }
 
+/// Whether the group has taken the consumer in. Under the newer protocol, no event tells a member
+/// that gets no partition.
+pub(super) fn is_member(consumer: &Consumer) -> bool {
+    // SAFETY: the client is alive, and the copy is destroyed after its one use.
+    unsafe {
+        let group = rd::rd_kafka_consumer_group_metadata(consumer.client().native_ptr());
+        NonNull::new(group).is_some_and(|group| {
+            let epoch = rd::rd_kafka_consumer_group_metadata_generation_id(group.as_ptr());
+            rd::rd_kafka_consumer_group_metadata_destroy(group.as_ptr());
+            epoch > 0
+        })
+    }
+}
+
 pub(super) struct OwnedEvent(pub NonNull<rd::rd_kafka_event_t>);
 
 impl Drop for OwnedEvent {

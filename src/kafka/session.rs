@@ -12,7 +12,7 @@ use super::assignment::{Assignment, Held};
 use super::catalog::Topics;
 use super::client::Consumer;
 use super::custody::Custody;
-use super::events::{Event, Events};
+use super::events::{Event, Events, is_member};
 use super::goal::Goal;
 use super::offsets::place;
 use super::opening::Opening;
@@ -164,7 +164,7 @@ impl<'c> Session<'c> {
     }
 
     fn show_vitals(&self) {
-        let membership = match self.has_joined {
+        let membership = match self.has_joined || is_member(self.consumer) {
             true => Membership::Joined,
             false if self.subscription.topics.is_empty() => Membership::WithoutTopics,
             false => Membership::Joining,

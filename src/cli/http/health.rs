@@ -46,7 +46,7 @@ impl Health {
             let redis_answers = || matches!(app.runtime.block_on(ping()), Ok(Ok(())));
             scope.spawn(move || self.keep_asking(redis, redis_answers));
             if let Some(catalog) = &catalog {
-                scope.spawn(|| self.keep_asking(kafka, || catalog.is_reachable(&first.topics)));
+                scope.spawn(|| self.keep_asking(kafka, catalog.prober(&first.topics)));
             }
             let result = catch_unwind(AssertUnwindSafe(work));
             app.shutdown.request();
@@ -54,7 +54,7 @@ impl Health {
         })
     }
 
-    fn keep_asking(&self, contact: &Mutex<Contact>, answers: impl Fn() -> bool) {
+    fn keep_asking(&self, contact: &Mutex<Contact>, mut answers: impl FnMut() -> bool) {
         loop {
             let is_up = answers();
             let last_down = if is_up { lock(contact).last_down } else { Instant::now() };

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::rig::{Line, Product, Table};
-use crate::support::{Process, eventually};
+use crate::support::{Process, eventually, unique};
 
 /// A table whose changes happen now.
 fn fresh_table(partitions: i32) -> Table {
@@ -25,6 +25,14 @@ fn fresh_table(partitions: i32) -> Table {
 
 fn garbage(partition: i32) -> Line {
     Line { partition, ..Line::new(r#"{"id":999}"#, "garbage") }
+}
+
+/// That protocol refuses the timeouts that the rig sets.
+fn run_with_newer_protocol(product: &Product) -> Process {
+    let config = product.config();
+    let timeouts = config.lines().find(|line| line.starts_with("properties")).unwrap();
+    let config = config.replace(timeouts, "properties.group.protocol = 'consumer'");
+    product.start_with(product.write(&(unique("config") + ".toml"), config), &["run"])
 }
 
 /// The last line of an output.
@@ -53,7 +61,11 @@ struct Served {
 
 impl Served {
     fn start(product: &mut Product) -> Self {
-        let process = product.set("HTTP__LISTEN", "127.0.0.1:0").start(&["run"]);
+        Self::start_by(product, |product| product.start(&["run"]))
+    }
+
+    fn start_by(product: &mut Product, run: fn(&Product) -> Process) -> Self {
+        let process = run(product.set("HTTP__LISTEN", "127.0.0.1:0"));
         process.await_output("listening on");
         let output = process.output();
         let rest = output.split_once("listening on http://").unwrap().1;

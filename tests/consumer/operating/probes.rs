@@ -3,7 +3,7 @@ use std::time::Instant;
 
 use rdkafka::mocking::MockCluster;
 
-use super::{Served, fresh_table};
+use super::{Served, fresh_table, run_with_newer_protocol};
 use crate::rig::{Line, Product, Topic, assert_mentions};
 use crate::support::{Process, unique, wait_for};
 
@@ -54,6 +54,19 @@ fn it_is_ready_once_a_topic_exists_and_unhealthy_once_it_is_stuck() {
     topic.send(&[Line::new("1", "\0\0\0\0\x01\x02")]);
     served.await_answer("/healthz", 503, "item has been stuck");
     assert_eq!(served.get("/readyz").0, 503);
+}
+
+/// Or a rollout that adds a pod before it removes one would never end.
+#[test]
+fn a_member_that_gets_no_partition_is_ready_under_both_protocols() {
+    let topic = Topic::new(1);
+    let classic: fn(&Product) -> Process = |product| product.start(&["run"]);
+    for run in [classic, run_with_newer_protocol] {
+        let mut product = Product::on(&format!("{}*", topic.name), "");
+        let first = Served::start_by(&mut product, run);
+        first.await_partitions("live", 1);
+        Served::start_by(&mut product, run).await_answer("/readyz", 200, "ok");
+    }
 }
 
 #[test]

@@ -103,7 +103,8 @@ fn every_alert_fires_for_its_cause_and_every_panel_has_data() {
         let (series, label) = arguments.trim_end_matches(')').rsplit_once(", ").unwrap();
         assert!(prometheus.query(series).unwrap()[0]["metric"][label].is_string(), "{variable}");
     }
-    prometheus.await_data("absent(ALERTS)");
+    // A new topic can cause a retry, which the rule's timing would have passed over.
+    prometheus.await_data(r#"absent(ALERTS{alertname!="IfnewerRetrying"})"#);
 
     topic.send(&[vec![table.log[0].clone(); 200], vec![garbage(0)]].concat());
     strict.send(&[garbage(0)]);

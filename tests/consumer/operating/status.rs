@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{fresh_table, garbage, last_json};
+use super::{fresh_table, garbage, last_json, run_with_newer_protocol};
 use crate::rig::{Product, Table, Topic, assert_mentions};
 use crate::support::{Process, eventually};
 
@@ -46,7 +46,6 @@ fn it_shows_lag_without_a_consumer_then_a_rate_and_why_a_partition_stopped() {
     let healthy = product.start(&["status", "--json"]).finish();
     assert_eq!(last_json(&healthy)["projections"][0]["partitions"][0]["offset"], 3);
 
-    // Redis takes no more, so that old records stay unwritten.
     topic.send(&[garbage(1)]);
     await_states(&watch, &["live", "stopped"]);
     product.redis.stop();
@@ -64,7 +63,7 @@ fn it_shows_lag_without_a_consumer_then_a_rate_and_why_a_partition_stopped() {
 fn it_shows_what_redis_has_lost_and_knows_the_newer_group_protocol() {
     let (topic, mut table) = (Topic::new(1), fresh_table(1));
     topic.send(&table.put_all(0..4).news());
-    let mut product = Product::on(&topic.name, "");
+    let product = Product::on(&topic.name, "");
     product.until_end().finish();
     product.redis.run::<()>(&["FLUSHALL"]);
     let watch = product.start(&["status", "--watch", "--json"]);
@@ -74,15 +73,7 @@ fn it_shows_what_redis_has_lost_and_knows_the_newer_group_protocol() {
 
     // The rebuild cannot get past its first write.
     product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-    let config = product
-        .config()
-        .lines()
-        .filter(|line| !line.starts_with("properties"))
-        .collect::<Vec<_>>()
-        .join("\n");
-    let config = product.write("newer.toml", config);
-    product.set("KAFKA__PROPERTIES__GROUP_PROTOCOL", "consumer");
-    let _consumer = product.start_with(config, &["run"]);
+    let _consumer = run_with_newer_protocol(&product);
     await_states(&watch, &["rebuilding"]);
     product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
     product.await_rows(&table.rows);
