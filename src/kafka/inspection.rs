@@ -67,7 +67,7 @@ impl<'a> Inspection<'a> {
         facts: &TopicFacts,
         findings: Findings<'_>,
     ) -> Result<Vec<Stretch>> {
-        findings.of("topics").ok(format_args!("{name} has {} partitions", facts.partitions));
+        findings.of("topics").ok(format_args!("{name} exists"));
         let topic = match admit(self.projection, name, facts) {
             Ok(topic) => topic,
             Err(refusal) => {
@@ -121,8 +121,9 @@ impl<'a> Inspection<'a> {
         let name = self.kafka.group_of(&self.projection.name);
         let fix = format!("allow Read on the group {name}");
         match describe_group(self.catalog.admin.inner(), &name) {
-            Ok(group) if group.rights.may_read => findings
-                .ok(format_args!("the group {name} is open, and has {} members", group.members)),
+            Ok(group) if group.rights.may_read => {
+                findings.ok(format_args!("this user may join {name}"))
+            }
             Ok(_) => findings.fail(format_args!("this user may not join {name}"), fix),
             Err(error) => findings.fail(self.catalog.failure(&error), fix),
         }
