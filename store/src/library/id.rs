@@ -20,6 +20,11 @@ use crate::IdBuilder;
 pub trait Id: Send + Sync + 'static {
     /// Calls `then` with the text, which thus need not be allocated.
     fn with_text<T>(&self, then: impl FnOnce(&str) -> T) -> T;
+
+    /// The number whose decimal form is the text, if that is at hand. It makes a local hit faster.
+    fn as_integer(&self) -> Option<i64> {
+        None
+    }
 }
 
 impl Id for str {
@@ -42,6 +47,11 @@ macro_rules! integers {
             #[inline]
             fn with_text<T>(&self, then: impl FnOnce(&str) -> T) -> T {
                 then(itoa::Buffer::new().format(*self))
+            }
+
+            #[inline]
+            fn as_integer(&self) -> Option<i64> {
+                (*self).try_into().ok()
             }
         }
     )*};

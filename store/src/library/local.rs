@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use quick_cache::sync::Cache;
 use tokio::time::Instant;
 
 use super::channel::{Channel, Listener};
-use super::{Count, Counts, Rules};
+use super::copies::Copies;
+use super::{Count, Counts, Id, Rules};
 use crate::notice::Notice;
 use crate::{Keyspace, Version, lock};
 
@@ -28,7 +28,6 @@ pub(super) struct Found<V> {
 }
 
 impl<V> Clone for Found<V> {
-    #[inline]
     fn clone(&self) -> Self {
         Self { value: self.value.clone(), ..*self }
     }
@@ -43,8 +42,7 @@ pub(super) struct Ticket {
 }
 
 pub(super) struct Local<V> {
-    /// By id, each with the end of its life.
-    copies: Option<Cache<String, (Found<V>, Instant)>>,
+    copies: Option<Copies<V>>,
     /// Whoever changes a key's copy holds the lock of its stamp.
     stamps: Box<[Mutex<u64>]>,
     hasher: foldhash::fast::RandomState,
@@ -66,7 +64,7 @@ impl<V> Local<V> {
         counts: Arc<Counts>,
     ) -> Self {
         Self {
-            copies: rules.keeps_copies().then(|| Cache::new(rules.local_capacity)),
+            copies: rules.keeps_copies().then(|| Copies::new(rules.local_capacity)),
             stamps: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
             hasher: Default::default(),
             prefix: keyspace.prefix().to_owned(),
@@ -79,10 +77,11 @@ impl<V> Local<V> {
     }
 
     /// The live copy of `id`, and the time.
-    #[inline]
-    pub(super) fn get(&self, id: &str) -> Option<(Found<V>, Instant)> {
-        let ((found, end), now) = (self.copies.as_ref()?.get(id)?, Instant::now());
-        (now < end).then_some((found, now))
+    #[inline(always)]
+    pub(super) fn get<Q: Id + ?Sized>(&self, id: &Q) -> Option<(Found<V>, Instant)> {
+        // The clock comes first, as reading it waits for every load before it.
+        let (copies, now) = (self.copies.as_ref()?, Instant::now());
+        Some((copies.get(id, now)?, now))
     }
 
     fn stamp(&self, key: &str) -> MutexGuard<'_, u64> {
@@ -109,15 +108,12 @@ impl<V> Local<V> {
     fn keep_until(&self, ticket: &Ticket, found: &Found<V>, end: Instant) {
         let Some(copies) = &self.copies else { return };
         let (id, stamp) = (&ticket.key[self.prefix.len()..], self.stamp(&ticket.key));
-        let is_newer = |(kept, end): (Found<V>, Instant)| {
-            let is_newer = match (kept.version, found.version) {
-                (Some(kept), Some(found)) => kept.is_newer_than(&found) == Ok(true),
-                (kept, _) => kept.is_some(),
-            };
-            is_newer && Instant::now() < end
+        let is_newer = |kept: Found<V>| match (kept.version, found.version) {
+            (Some(kept), Some(found)) => kept.is_newer_than(&found) == Ok(true),
+            (kept, _) => kept.is_some(),
         };
         if *stamp == ticket.stamp && !copies.peek(id).is_some_and(is_newer) {
-            copies.insert(id.to_owned(), (found.clone(), end));
+            copies.insert(id, found, end);
         }
     }
 
@@ -145,7 +141,7 @@ impl<V: Send + Sync> Listener for Local<V> {
 
     fn clear(&self, is_loss: bool) {
         self.stamps.iter().for_each(|stamp| *lock(stamp) += 1);
-        self.copies.iter().for_each(Cache::clear);
+        self.copies.iter().for_each(Copies::clear);
         if is_loss {
             self.counts.add(Count::ChannelError);
         }

@@ -9,6 +9,7 @@ mod channel;
 mod client;
 mod codec;
 mod collection;
+mod copies;
 mod counts;
 mod failure;
 mod fill;

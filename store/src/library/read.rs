@@ -15,12 +15,12 @@ const LOADS: usize = 16;
 pub(super) type Answer<V> = Result<Found<V>, Failure>;
 
 impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn read_locally<Q>(self: &Arc<Self>, id: &Q) -> Option<Found<V>>
     where
         Q: Id + ToOwned<Owned = K> + ?Sized,
     {
-        let (found, now) = id.with_text(|id| self.local.get(id))?;
+        let (found, now) = self.local.get(id)?;
         self.counts.add(Count::LocalHit);
         self.refresh_if_due(id, &found, now);
         Some(found)

@@ -23,7 +23,7 @@ impl Default for Refreshes {
 }
 
 impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn refresh_if_due<Q>(self: &Arc<Self>, id: &Q, found: &Found<V>, now: Instant)
     where
         Q: Id + ToOwned<Owned = K> + ?Sized,

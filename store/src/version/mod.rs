@@ -38,6 +38,7 @@ impl Version {
 }
 
 impl From<i64> for Version {
+    #[inline]
     fn from(number: i64) -> Self {
         Self::Number(number.into())
     }
@@ -93,6 +94,7 @@ impl Number {
 }
 
 impl From<i64> for Number {
+    #[inline]
     fn from(number: i64) -> Self {
         let mut parts = [0; Self::MAX_PARTS];
         parts[0] = number;
