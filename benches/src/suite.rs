@@ -144,7 +144,7 @@ pub fn run(options: &Options) -> Result<Results> {
         let shape = Shape::uniform(records / 3);
         let step = Step { shape, ..Step::new(&workloads[0], Contender::Ifnewer) };
         results.library = Some(announce(LIBRARY, Contender::Ifnewer, || {
-            let mut figures = library::measure(&mut redis)?;
+            let mut figures = library::measure(&mut redis, if options.quick { 25 } else { 1 })?;
             figures.extend(step.beside_library(&kafka, &mut redis)?);
             Ok(figures)
         }));

@@ -18,7 +18,7 @@ use crate::{process::cores, results::Figure};
 const HITS: u32 = 1_000_000;
 const LIFE: Duration = Duration::from_secs(3600);
 
-pub fn hits(runtime: &Runtime, url: &str) -> Result<Vec<Figure>> {
+pub fn hits(runtime: &Runtime, url: &str, shortened: u32) -> Result<Vec<Figure>> {
     let capacity = 2 * KEYS as usize;
     let policy = Policy::new().local_capacity(capacity).local_max_age(LIFE);
     let ours = runtime.block_on(instance::<Order>(url, policy))?;
@@ -35,9 +35,9 @@ pub fn hits(runtime: &Runtime, url: &str) -> Result<Vec<Figure>> {
     for (measure, threads) in [(LOCAL_HIT, 1), (LOCAL_HITS, cores())] {
         let subjects = ["quick_cache, without expiry", "moka", OURS];
         figures.extend(in_turns((measure, "ns"), subjects, ROUNDS, |subject| match subject {
-            0 => time(threads, |id| quick.get(&id)),
-            1 => time(threads, |id| moka.get(&id)),
-            _ => time(threads, |id| ours.get(&id).now_or_never()?.ok()?),
+            0 => time(threads, HITS / shortened, |id| quick.get(&id)),
+            1 => time(threads, HITS / shortened, |id| moka.get(&id)),
+            _ => time(threads, HITS / shortened, |id| ours.get(&id).now_or_never()?.ok()?),
         })?);
     }
     ensure!(ours.count(Count::RedisHit) == u64::from(KEYS), "some reads went to Redis");
@@ -45,11 +45,11 @@ pub fn hits(runtime: &Runtime, url: &str) -> Result<Vec<Figure>> {
 }
 
 /// The nanoseconds that each thread takes for a hit.
-fn time(threads: usize, get: impl Fn(u32) -> Option<Arc<Order>> + Sync) -> Result<f64> {
+fn time(threads: usize, hits: u32, get: impl Fn(u32) -> Option<Arc<Order>> + Sync) -> Result<f64> {
     let (started, get) = (Instant::now(), &get);
     let all_hit = thread::scope(|scope| {
         let read = |thread| {
-            let mut ids = scattered(thread as u32 * HITS, HITS);
+            let mut ids = scattered(thread as u32 * hits, hits);
             scope
                 .spawn(move || ids.all(|id| black_box(get(id)).is_some_and(|order| order.id == id)))
         };
@@ -57,5 +57,5 @@ fn time(threads: usize, get: impl Fn(u32) -> Option<Arc<Order>> + Sync) -> Resul
         threads.into_iter().all(|thread| thread.join().unwrap_or(false))
     });
     ensure!(all_hit, "a read missed");
-    Ok(started.elapsed().as_secs_f64() * 1e9 / f64::from(HITS))
+    Ok(started.elapsed().as_secs_f64() * 1e9 / f64::from(hits))
 }

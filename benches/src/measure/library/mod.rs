@@ -88,17 +88,17 @@ pub fn in_turns<const N: usize>(
     }))
 }
 
-/// All but the rates of writing.
-pub fn measure(redis: &mut Redis) -> Result<Vec<Figure>> {
+/// All but the rates of writing. Each sample is `shortened` times shorter than in a full run.
+pub fn measure(redis: &mut Redis, shortened: u32) -> Result<Vec<Figure>> {
     redis.flush()?;
     let (runtime, url) = (one_thread()?, redis.url.as_str());
     let rows: Vec<_> = (0..KEYS).map(|id| (id, Order::new(id), 1)).collect();
     runtime.block_on(async {
         anyhow::Ok(instance(url, Policy::new()).await?.put_all_if_newer(&rows).await?)
     })?;
-    let mut figures = local::hits(&runtime, url)?;
-    figures.extend(remote::reads(&runtime, url)?);
-    figures.extend(subscribers::invalidation(&runtime, url)?);
+    let mut figures = local::hits(&runtime, url, shortened)?;
+    figures.extend(remote::reads(&runtime, url, shortened)?);
+    figures.extend(subscribers::invalidation(&runtime, url, shortened)?);
     Ok(figures)
 }
 

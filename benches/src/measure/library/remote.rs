@@ -23,7 +23,7 @@ struct Entry {
     value: Order,
 }
 
-pub fn reads(runtime: &Runtime, url: &str) -> Result<Vec<Figure>> {
+pub fn reads(runtime: &Runtime, url: &str, shortened: u32) -> Result<Vec<Figure>> {
     let info =
         url.into_connection_info()?.set_tcp_settings(TcpSettings::default().set_nodelay(true));
     let plain = runtime.block_on(redis::Client::open(info)?.get_multiplexed_async_connection())?;
@@ -43,7 +43,7 @@ pub fn reads(runtime: &Runtime, url: &str) -> Result<Vec<Figure>> {
     };
 
     let mut figures = Vec::new();
-    for (measure, readers, each) in [(READ, 1, 2500), (READS, 64, 250)] {
+    for (measure, readers, each) in [(READ, 1, 2500 / shortened), (READS, 64, 250 / shortened)] {
         let subjects = [PLAIN_GET, DECODED_GET, WITHOUT_COPIES, OURS];
         figures.extend(in_turns((measure, "µs"), subjects, 2 * ROUNDS, |subject| {
             let read = async |reader| {

@@ -43,14 +43,14 @@ fn lasting() -> Policy {
     Policy::new().local_max_age(LIFE).absent_ttl(LIFE).local_capacity(2 * KEYS as usize)
 }
 
-pub fn invalidation(runtime: &Runtime, url: &str) -> Result<[Figure; 2]> {
+pub fn invalidation(runtime: &Runtime, url: &str, shortened: u32) -> Result<[Figure; 2]> {
     let (elsewhere, (sender, mut drops)) = (background()?, mpsc::unbounded_channel());
     let peer = elsewhere.block_on(instance::<Watched>(url, lasting()))?;
     elsewhere.block_on(peer.get_all(&Vec::from_iter(0..SAMPLES)))?;
     *DROPS.lock().ok().context("a drop has panicked")? = Some(sender);
     let mut delays = runtime.block_on(async {
         let (writer, mut delays) = (instance(url, Policy::new()).await?, Vec::new());
-        for id in 0..SAMPLES {
+        for id in 0..SAMPLES / shortened {
             // So that every thread has gone to sleep.
             tokio::time::sleep(Duration::from_micros(500)).await;
             let (order, started) = (Order::new(id), Instant::now());
