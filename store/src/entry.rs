@@ -58,6 +58,17 @@ fn even_if_null<'de, D: Deserializer<'de>>(input: D) -> Result<Option<&'de RawVa
 }
 
 impl Entry {
+    /// The write that copies it to `key` for good, if it is newer there.
+    pub fn write_to<'a>(&'a self, key: &'a str) -> Write<'a> {
+        Write {
+            value: self.value.as_deref(),
+            origin: self.origin.as_ref(),
+            writer: self.writer.as_deref(),
+            evicts: self.is_evicted,
+            ..Write::put(key, "", self.version)
+        }
+    }
+
     /// A lease and a negative entry are no entry.
     pub(crate) fn parse(text: &[u8]) -> Result<Option<Self>, Conflict> {
         if is_unversioned(text) {

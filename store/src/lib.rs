@@ -21,32 +21,40 @@
 mod checkpoint;
 mod entry;
 mod error;
+mod id;
+mod inventory;
 mod key;
 mod layout;
 mod library;
 mod memory;
 mod notice;
 mod redis;
+mod roster;
 mod scheme;
 mod secret;
 pub mod settings;
 mod store;
 mod upkeep;
+mod usage;
 mod version;
 mod write;
 
 pub use checkpoint::{Checkpoint, Claim};
 pub use entry::{Entry, Versioned};
 pub use error::{Conflict, Error};
-pub use key::{IdBuilder, InvalidName, Keyspace};
+pub use id::IdBuilder;
+pub use inventory::Footprint;
+pub use key::{InvalidName, Keyspace, ParsedKey};
 pub use layout::Layout;
 pub use library::{
     Blocking, Builder, Cause, Client, Codec, Collection, Count, Failure, Id, Json, Loaded, Lookup,
-    Period, Policy, ReadFailure, Settings, UnknownRead, VersionedCache, VersionedStore,
+    Migration, Period, Policy, ReadFailure, Settings, UnknownRead, VersionedCache, VersionedStore,
     VolatileEviction, WriteOutcome, kind,
 };
 pub use redis::{Eviction, RedisOptions, SentinelOptions};
+pub use roster::{KeyVersion, Roster};
 pub use store::{Scan, Store};
+pub use usage::Usage;
 pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
 pub use write::{Condition, Outcome, Write};
 

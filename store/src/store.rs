@@ -173,28 +173,46 @@ impl Store {
 
     /// Walks the keys that begin with `prefix`, which is plain text, not a pattern.
     pub fn scan<'a>(&'a self, prefix: &'a str) -> Scan<'a> {
-        Scan { store: self, prefix, cursor: Cursor::default(), last: None }
+        Scan {
+            store: self,
+            text: prefix,
+            is_anywhere: false,
+            cursor: Cursor::default(),
+            last: None,
+        }
+    }
+
+    /// Walks the keys that hold `text` anywhere, and so their siblings too.
+    pub fn scan_containing<'a>(&'a self, text: &'a str) -> Scan<'a> {
+        Scan { is_anywhere: true, ..self.scan(text) }
     }
 }
 
 /// A walk over keys. One that exists throughout comes at least once.
 pub struct Scan<'a> {
     store: &'a Store,
-    prefix: &'a str,
+    text: &'a str,
+    is_anywhere: bool,
     cursor: Cursor,
     last: Option<String>,
 }
 
 impl Scan<'_> {
+    /// About how many of all keys Redis looks at for one page.
+    pub const PAGE: u64 = 1000;
+
     /// Some more keys, perhaps none, or `None` at the end. It may be called again after an error.
     pub async fn next_page(&mut self) -> Result<Option<Vec<String>>, Error> {
         match &*self.store.backend {
-            Backend::Redis(redis) => redis.scan(self.prefix, &mut self.cursor).await,
+            Backend::Redis(redis) => {
+                redis.scan(self.text, self.is_anywhere, &mut self.cursor).await
+            }
             Backend::Memory(memory) => {
-                let page = memory.page(self.prefix, self.last.as_deref());
+                let page = memory
+                    .page(if self.is_anywhere { "" } else { self.text }, self.last.as_deref());
                 let Some(last) = page.last() else { return Ok(None) };
                 self.last = Some(last.clone());
-                Ok(Some(page))
+                Ok(Some(page.into_iter().filter(|key| key.contains(self.text)).collect()))
             }
         }
     }

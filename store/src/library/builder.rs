@@ -6,8 +6,8 @@ use tokio::runtime::Handle;
 use super::channel::Channel;
 use super::load::{Loader, Source};
 use super::{
-    Blocking, Client, Codec, Collection, Core, Counts, Failure, Id, Json, Local, Policy,
-    ReadFailure, Rules, VolatileEviction, blocking,
+    Blocking, Client, Codec, Collection, Core, Counts, Failure, Id, Json, Local, Migration, Policy,
+    ReadFailure, Rules, Twin, VolatileEviction, blocking, reporting,
 };
 use crate::notice::Voice;
 use crate::{Error, Eviction, Keyspace, Store, lock};
@@ -26,12 +26,13 @@ struct Declaration<K, V> {
     name: String,
     policy: Policy,
     loader: Option<Loader<K, V>>,
+    migration: Option<Migration<V>>,
 }
 
 impl<K, V, Kind> Builder<K, V, Kind> {
     pub(super) fn new(client: &Client, keyspace: Keyspace, loader: Option<Loader<K, V>>) -> Self {
-        let (client, name) = (client.clone(), path(&keyspace));
-        let declaration = Declaration { client, keyspace, name, policy: Policy::new(), loader };
+        let (client, name, policy) = (client.clone(), keyspace.name(), Policy::new());
+        let declaration = Declaration { client, keyspace, name, policy, loader, migration: None };
         Self { declaration, codec: Json, kind: PhantomData }
     }
 }
@@ -49,6 +50,12 @@ impl<K, V, Kind, C> Builder<K, V, Kind, C> {
         self
     }
 
+    /// Keeps an older key version beside this one.
+    pub fn migrating(mut self, migration: Migration<V>) -> Self {
+        self.declaration.migration = Some(migration);
+        self
+    }
+
     /// Another codec than [`Json`].
     pub fn codec<Other: Codec<V>>(self, codec: Other) -> Builder<K, V, Kind, Other> {
         Builder { declaration: self.declaration, codec, kind: PhantomData }
@@ -60,7 +67,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
     ///
     /// A cache that may degrade is built even while Redis is down.
     pub async fn build(self) -> Result<Collection<K, V, Kind>, Failure> {
-        let Declaration { client, keyspace, name, policy, loader } = self.declaration;
+        let Declaration { client, keyspace, name, policy, loader, migration } = self.declaration;
         let fault = |problem| Failure::Policy { name: name.clone(), problem };
         let is_cache = loader.is_some();
         let rules = Rules::new(&client.settings, &name, &policy, is_cache).map_err(fault)?;
@@ -72,10 +79,29 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
             }
         }
 
-        let voice = Arc::new(Voice::new(&path(&keyspace)));
+        let declared = (keyspace, Arc::new(self.codec) as Arc<dyn Codec<V>>);
+        let ((keyspace, codec), twin) = match migration {
+            Some(migration) if migration.old_version == declared.0.version() => {
+                return Err(fault("migrating: declare it with the new key version".into()));
+            }
+            Some(migration) => {
+                let (read, twin) = Twin::of(declared, migration);
+                (read, Some(twin))
+            }
+            None => (declared, None),
+        };
+        // If Redis is down, what follows decides.
+        let roster = client.store.roster(&keyspace).await.unwrap_or_default();
+        if roster.get(&keyspace.version()).is_some_and(|known| known.retired_ms.is_some()) {
+            return Err(fault(format!("key_version: {} is retired", keyspace.version())));
+        }
+        twin.iter().for_each(|twin| twin.learn(&roster, &keyspace));
+
+        let voice = Arc::new(Voice::new(keyspace.path()));
         let store = Store { voice: Some(voice.clone()), ..client.store.clone() };
         let (channel, counts) = (Channel::of(&client, &voice.channel), Counts::start(name.clone()));
-        let local = Arc::new(Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone()));
+        let local = Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone());
+        let local = Arc::new(local.hearing(twin.as_ref().map(|twin| &twin.keyspace)));
         channel.add(Arc::downgrade(&local) as _);
         match async { store.announce(&[]).await.and(channel.ready().await) }.await {
             Err(error @ Error::Unavailable { .. })
@@ -86,10 +112,9 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
             checked => checked?,
         }
         lock(&client.declared).names.insert(name);
-        Ok(Collection::new(Core {
+        let collection = Collection::new(Core {
             writer: (!is_cache).then(|| client.settings.identity()),
             source: loader.map(Source::new),
-            codec: Box::new(self.codec),
             runtime: Handle::current(),
             _channel: channel,
             keyspace,
@@ -97,7 +122,11 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
             rules,
             local,
             counts,
-        }))
+            codec,
+            twin,
+        });
+        tokio::spawn(reporting::report(Arc::downgrade(&collection.core)));
+        Ok(collection)
     }
 
     /// The same for a program without Tokio. Background work runs on one thread that all share.
@@ -115,9 +144,3 @@ async fn eviction_problem(store: &Store, rules: &Rules) -> Result<Option<String>
     }))
 }
 
-/// `{namespace}:{entity}`.
-fn path(keyspace: &Keyspace) -> String {
-    let key = keyspace.bookkeeping_key("");
-    let segments: Vec<_> = key.split(':').skip(2).collect();
-    segments[..segments.len() - 1].join(":")
-}

@@ -42,9 +42,15 @@ pub enum Count {
     LoadError,
     /// Messages may have been lost, so the local copies were cleared.
     ChannelError,
+    /// One of the Redis hits that the old key version of a [`crate::Migration`] answered.
+    Fallback,
+    /// A value that was sent to the key version which is read.
+    Write,
+    /// A value that was sent to the other key version of a [`crate::Migration`].
+    TwinWrite,
 }
 
-/// In the order of [`Count`].
+/// In the order of [`Count`]. The rest are reported by key version.
 const METRICS: [(&str, &str); 13] = [
     ("ifnewer_library_hits_total", "local"),
     ("ifnewer_library_hits_total", "redis"),
@@ -63,7 +69,7 @@ const METRICS: [(&str, &str); 13] = [
 
 #[derive(Default)]
 #[repr(align(128))]
-struct OfThread([AtomicU64; METRICS.len()]);
+struct OfThread([AtomicU64; Count::TwinWrite as usize + 1]);
 
 pub(super) struct Counts {
     pub name: String,

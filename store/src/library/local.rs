@@ -47,6 +47,8 @@ pub(super) struct Local<V> {
     stamps: Box<[Mutex<u64>]>,
     hasher: foldhash::fast::RandomState,
     prefix: String,
+    /// That of another key version, whose changes count too.
+    twin_prefix: Option<String>,
     max_age: Duration,
     sender: u64,
     /// Until then its own messages count, as a write may land after its call has failed.
@@ -68,12 +70,17 @@ impl<V> Local<V> {
             stamps: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
             hasher: Default::default(),
             prefix: keyspace.prefix().to_owned(),
+            twin_prefix: None,
             max_age: rules.local_max_age,
             doubt: Mutex::new(None),
             is_live: channel.is_live(),
             sender,
             counts,
         }
+    }
+
+    pub(super) fn hearing(self, twin: Option<&Keyspace>) -> Self {
+        Self { twin_prefix: twin.map(|twin| twin.prefix().to_owned()), ..self }
     }
 
     /// The live copy of `id`, and the time.
@@ -118,6 +125,9 @@ impl<V> Local<V> {
     }
 
     pub(super) fn invalidate(&self, key: &str) {
+        if let Some(id) = self.twin_prefix.as_ref().and_then(|twin| key.strip_prefix(twin)) {
+            return self.invalidate(&[&self.prefix, id].concat());
+        }
         let Some(id) = key.strip_prefix(&self.prefix) else { return };
         let mut stamp = self.stamp(key);
         *stamp += 1;

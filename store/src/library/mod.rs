@@ -16,10 +16,13 @@ mod fill;
 mod id;
 mod load;
 mod local;
+mod migration;
 mod policy;
 mod read;
 mod refresh;
+mod reporting;
 mod rules;
+mod twin;
 mod write;
 
 use std::sync::Arc;
@@ -41,17 +44,21 @@ pub use self::id::Id;
 pub use self::load::Loaded;
 use self::load::Source;
 use self::local::Local;
+pub use self::migration::Migration;
 pub use self::policy::{Period, Policy, ReadFailure, UnknownRead, VolatileEviction};
 use self::rules::Rules;
+use self::twin::Twin;
 use crate::{Keyspace, Store};
 
 /// One declared store or cache.
 struct Core<K, V> {
+    /// The key version that is read.
     keyspace: Keyspace,
+    twin: Option<Twin<V>>,
     /// It announces its writes.
     store: Store,
     rules: Rules,
-    codec: Box<dyn Codec<V>>,
+    codec: Arc<dyn Codec<V>>,
     /// A store's identity.
     writer: Option<String>,
     /// A cache's loader.

@@ -52,7 +52,17 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
 
     /// Every plain read of Redis goes through here.
     pub(super) async fn fetch(&self, keys: &[&str]) -> Vec<Result<Reading, Failure>> {
-        let with_ttl = self.rules.keeps_copies() || !self.rules.refresh_window.is_zero();
+        if let Some(twin) = self.old_twin() {
+            return Box::pin(self.read_with_fallback(twin, keys)).await;
+        }
+        self.readings(keys, self.rules.keeps_copies() || !self.rules.refresh_window.is_zero()).await
+    }
+
+    pub(super) async fn readings(
+        &self,
+        keys: &[&str],
+        with_ttl: bool,
+    ) -> Vec<Result<Reading, Failure>> {
         let readings = keys.iter().zip(self.store.readings(keys, with_ttl).await);
         let readings = readings
             .map(|(key, reading)| reading?.map_err(|conflict| Failure::conflict(key, conflict)));

@@ -12,6 +12,8 @@ use crate::{Conflict, Error, Outcome, Write};
 pub(super) struct Change {
     pub key: String,
     pub json: Option<Box<RawValue>>,
+    /// The value in the shape of a migration's other key version.
+    pub twin_json: Option<String>,
     pub version: i64,
     pub ttl: Option<Duration>,
 }
@@ -25,15 +27,22 @@ impl Change {
 
 impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
     pub(super) fn put(&self, key: String, value: &V, version: i64) -> Result<Change, Failure> {
-        let json = self.codec.encode(value).map_err(|cause| {
+        let encoded = self.codec.encode(value).and_then(|json| Ok((json, self.twin_json(value)?)));
+        let (json, twin_json) = encoded.map_err(|cause| {
             self.counts.add(Count::WriteError);
             Failure::codec(&key, cause)
         })?;
-        Ok(Change { key, json: Some(json), version, ttl: self.rules.draw_ttl() })
+        Ok(Change { key, json: Some(json), twin_json, version, ttl: self.rules.draw_ttl() })
     }
 
     pub(super) fn delete(&self, key: String, version: i64, ttl: Option<Duration>) -> Change {
-        Change { key, json: None, version, ttl: ttl.or(Some(self.rules.tombstone_ttl)) }
+        Change {
+            key,
+            json: None,
+            twin_json: None,
+            version,
+            ttl: ttl.or(Some(self.rules.tombstone_ttl)),
+        }
     }
 
     pub(super) async fn apply_one(
@@ -56,7 +65,11 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
             let writes: Vec<_> =
                 changes.iter().map(|change| Write { writer, ..change.write() }).collect();
             let keys: Vec<_> = writes.iter().map(|write| write.key).collect();
-            core.changing(&keys, core.store.write(&writes)).await
+            writes.iter().flat_map(|write| write.value).for_each(|_| core.counts.add(Count::Write));
+            match core.twin() {
+                Some(twin) => core.changing(&keys, core.write_both(twin, &changes, &writes)).await,
+                None => core.changing(&keys, core.store.write(&writes)).await,
+            }
         });
         let outcome = |outcome: Result<Outcome, Conflict>| match outcome
             .inspect_err(|_| self.counts.add(Count::WriteError))?
@@ -73,19 +86,33 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
     pub(super) async fn evict(self: &Arc<Self>, key: String) -> Result<(), Failure> {
         let core = self.clone();
         self.to_the_end(async move {
-            let keys = [key.as_str()];
-            let evicted =
-                core.changing(&keys, core.store.evict(&keys, core.rules.tombstone_ttl)).await?;
-            evicted[0].map(drop).map_err(|conflict| Failure::conflict(&key, conflict))
+            let evict = async {
+                core.catch_up(&[&key]).await?;
+                let mut outcome = Ok(());
+                for key in core.in_each_version(&key) {
+                    let evicted = core.store.evict(&[&key], core.rules.tombstone_ttl).await?[0];
+                    outcome =
+                        outcome.and(evicted.map(drop).map_err(|it| Failure::conflict(&key, it)));
+                }
+                Ok(outcome)
+            };
+            core.changing(&[&key], evict).await?
         })
         .await
     }
 
     pub(super) async fn purge(self: &Arc<Self>, key: String) -> Result<bool, Failure> {
         let core = self.clone();
-        self.to_the_end(
-            async move { Ok(core.changing(&[&key], core.store.purge(&[&key])).await?[0]) },
-        )
+        self.to_the_end(async move {
+            let purge = async {
+                let mut existed = false;
+                for key in core.in_each_version(&key) {
+                    existed |= core.store.purge(&[&key]).await?[0];
+                }
+                Ok(existed)
+            };
+            core.changing(&[&key], purge).await
+        })
         .await
     }
 

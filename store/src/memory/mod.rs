@@ -141,6 +141,10 @@ impl Memory {
         self.keys().checkpoints.extend(named);
     }
 
+    pub(crate) fn len(&self) -> u64 {
+        self.keys().held.len() as u64
+    }
+
     /// The next keys with `prefix`, in order.
     pub(crate) fn page(&self, prefix: &str, after: Option<&str>) -> Vec<String> {
         let from = after.map_or(Bound::Included(prefix), Bound::Excluded);

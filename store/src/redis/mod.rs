@@ -2,6 +2,7 @@
 //! across slots nor be kept from resending a command in silence.
 
 mod attempts;
+mod bulk;
 mod channel;
 mod checkpoint;
 mod dialer;
@@ -27,6 +28,7 @@ use self::discovery::Discovery;
 pub use self::eviction::Eviction;
 pub use self::options::{RedisOptions, SentinelOptions};
 pub(crate) use self::scan::Cursor;
+pub(crate) use self::slot::sibling_of;
 use crate::Error;
 
 pub(crate) struct Redis {

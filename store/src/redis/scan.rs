@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Redis;
 use super::topology::Topology;
-use crate::Error;
+use crate::{Error, Scan};
 
 #[derive(Default)]
 pub(crate) struct Cursor {
@@ -17,7 +17,8 @@ pub(crate) struct Cursor {
 impl Redis {
     pub(crate) async fn scan(
         &self,
-        prefix: &str,
+        text: &str,
+        is_anywhere: bool,
         cursor: &mut Cursor,
     ) -> Result<Option<Vec<String>>, Error> {
         let topology = match &cursor.topology {
@@ -28,7 +29,12 @@ impl Redis {
             return self.finish(&topology, cursor).await;
         };
         let mut command = redis::cmd("SCAN");
-        command.arg(cursor.at).arg("MATCH").arg(pattern(prefix)).arg("COUNT").arg(1000);
+        command
+            .arg(cursor.at)
+            .arg("MATCH")
+            .arg(pattern(text, is_anywhere))
+            .arg("COUNT")
+            .arg(Scan::PAGE);
         let (next, keys): (u64, Vec<Vec<u8>>) = node.query(&command).await.inspect_err(|_| {
             // A cursor means nothing to a server that has restarted or taken over.
             self.discovery.forget(&topology);
@@ -55,9 +61,9 @@ impl Redis {
     }
 }
 
-fn pattern(prefix: &str) -> String {
-    let mut pattern = String::new();
-    for character in prefix.chars() {
+fn pattern(text: &str, is_anywhere: bool) -> String {
+    let mut pattern = String::from(if is_anywhere { "*" } else { "" });
+    for character in text.chars() {
         if matches!(character, '*' | '?' | '[' | ']' | '\\') {
             pattern.push('\\');
         }

@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 pub(super) const SLOTS: usize = 16384;
 
+const SIBLING: &str = "ifnewer:version:{";
+
 pub(super) fn slot(key: &str) -> u16 {
     let tag = key.split_once('{').and_then(|(_, rest)| rest.split_once('}')).map(|(tag, _)| tag);
     let hashed = tag.filter(|tag| !tag.is_empty()).unwrap_or(key);
@@ -13,7 +15,11 @@ pub(super) fn slot(key: &str) -> u16 {
 /// The key that holds the version of `key`. It has a hash tag of its own, because `key` itself may
 /// hold braces.
 pub(super) fn sibling(key: &str) -> String {
-    ["ifnewer:version:{", tag(slot(key)), "}:", key].concat()
+    [SIBLING, tag(slot(key)), "}:", key].concat()
+}
+
+pub(crate) fn sibling_of(key: &str) -> Option<&str> {
+    Some(key.strip_prefix(SIBLING)?.split_once("}:")?.1)
 }
 
 /// The lowest number that is in the slot.
