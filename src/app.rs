@@ -17,7 +17,7 @@ use crate::kafka::{self, DeadLetters, Kafka};
 use crate::outage::{PATIENCE, persist};
 use crate::pipeline::{OnBad, Tally, Verdict};
 use crate::projection::Projection;
-use crate::{Config, Connectors, Shutdown, Summary, Until, file, lock};
+use crate::{Config, Connectors, Shutdown, Summary, Until, file, generations, lock};
 
 /// Every projection of a configuration. Its calls block, and must not be made from async code.
 pub struct App {
@@ -38,13 +38,18 @@ pub(crate) struct Target {
 
 impl Target {
     /// For a command that is about one entity.
-    pub(crate) fn keyspaces(&self) -> Result<Vec<Keyspace>> {
+    fn entity(&self) -> Result<&str> {
         let name = &self.job.projection.name;
-        let entity = self
-            .entity
-            .as_ref()
-            .with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))?;
-        self.job.projection.keyspaces(entity)
+        let entity = self.entity.as_deref();
+        entity.with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))
+    }
+
+    pub(crate) fn keyspaces(&self) -> Result<Vec<Keyspace>> {
+        self.job.projection.keyspaces(self.entity()?)
+    }
+
+    pub(crate) fn newest_keyspace(&self) -> Result<Keyspace> {
+        self.job.projection.newest_keyspace(self.entity()?)
     }
 }
 
@@ -55,9 +60,10 @@ impl App {
         let registry = Registry::new(&config.registry)
             .map_err(|message| root.fault_from("registry", message))?;
         config.http.token().map_err(|message| root.fault_from("http", message))?;
-        let claims = Arc::default();
+        let (claims, kin) = (Arc::default(), config.kin()?);
         let projections = root.children("projections")?.into_iter().map(|(name, section)| {
-            Projection::new(name, &section, connectors, &registry, Arc::clone(&claims))
+            let kin = &kin[&name];
+            Projection::new(name, &section, connectors, &registry, kin, Arc::clone(&claims))
                 .map(Arc::new)
         });
         let projections: Vec<_> = projections.collect::<Result<_>>()?;
@@ -172,6 +178,21 @@ impl App {
         })
     }
 
+    /// Who writes a projection's keys: its consumer group, if there is one.
+    pub(crate) fn writer_of(&self, job: &Job) -> String {
+        let name = &job.projection.name;
+        self.kafka.as_ref().map_or_else(|| name.clone(), |kafka| kafka.group_of(name))
+    }
+
+    /// What comes before a job's first record.
+    async fn prepare(&self, job: &Job, patience: Option<Duration>) -> Result<()> {
+        check_eviction(job, patience).await?;
+        persist(patience, || job.store.announce(&[])).await?;
+        let writer = self.writer_of(job);
+        generations::learn(job, &writer).await?;
+        generations::enrol(job, &writer, &job.projection.own_keyspace()?).await
+    }
+
     /// Waits for Redis for at most `limit`, or until a shutdown.
     pub(crate) fn reach_redis(&self, limit: Option<Duration>) -> Result<()> {
         let ping = || async {
@@ -191,9 +212,9 @@ impl App {
             let mut job = self.job(projection);
             let check = self.runtime.spawn(warn_of_other_shape(job.clone()).in_current_span());
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                if !self.shutdown.is_requested() {
-                    self.runtime.block_on(check_eviction(&job, patience))?;
-                    self.runtime.block_on(persist(patience, || job.store.announce(&[])))?;
+                match self.runtime.block_on(job.unless_shut_down(self.prepare(&job, patience))) {
+                    Ok(prepared) => prepared?,
+                    Err(_) => return Ok(()),
                 }
                 work(&mut job)
             }));

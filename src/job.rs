@@ -1,7 +1,7 @@
 //! One projection at work: what a source needs to run it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use ifnewer_store::Store;
@@ -54,6 +54,17 @@ impl Job {
             Some(_) => None,
         };
         done.context("it has taken so long that tombstones may have expired; run it again")
+    }
+
+    /// Runs `work`, which may wait for Redis without end, until a shutdown.
+    pub(crate) async fn unless_shut_down<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut work = std::pin::pin!(work);
+        loop {
+            self.shutdown.check()?;
+            if let Ok(done) = tokio::time::timeout(Duration::from_millis(100), &mut work).await {
+                return Ok(done);
+            }
+        }
     }
 
     /// Runs `source` with a feed to a new writer. What it has not drained by then is dropped.

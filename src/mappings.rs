@@ -1,62 +1,114 @@
-//! The mapping of each entity of a projection.
+//! The mapping of each entity of a projection, in each key version.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use ifnewer_connectors::{List, Mapping, MappingSettings};
+use serde_json::{Value, json};
 
 use crate::config::Section;
 
 /// The setting that holds a table for each entity with a mapping of its own.
 pub(crate) const ENTITIES: &str = "entities";
+/// The same for key versions. Each may hold [`ENTITIES`] in turn.
+pub(crate) const VERSIONS: &str = "versions";
 
 pub(crate) struct Mappings {
-    /// The projection's own comes first.
     pub all: Vec<MappingSettings>,
+    shared: Layer,
+    by_version: BTreeMap<u32, Layer>,
+}
+
+/// Places in `all`.
+#[derive(Default, Clone)]
+struct Layer {
+    own: usize,
     by_entity: BTreeMap<String, usize>,
 }
 
 impl Mappings {
     pub(crate) fn read(section: &Section) -> Result<Self> {
-        let (entities, shared) = section.split(&[ENTITIES]);
-        let mut mappings = Self { all: Vec::new(), by_entity: BTreeMap::new() };
-        mappings.add(&shared, shared.read(&[])?)?;
-        for (entity, own) in entities.children(ENTITIES)? {
-            mappings.by_entity.insert(entity, mappings.all.len());
-            mappings.add(&own, both(&mappings.all[0], own.read(&[])?))?;
+        let (versions, shared) = section.split(&[VERSIONS]);
+        let mut mappings =
+            Self { all: Vec::new(), shared: Layer::default(), by_version: BTreeMap::new() };
+        mappings.shared = mappings.add_layer(&shared, None)?;
+        for (name, own) in versions.children(VERSIONS)? {
+            let version =
+                name.parse().map_err(|_| own.fault("", "name a key version, as in versions.2"))?;
+            let layer = mappings.add_layer(&own, Some(mappings.shared.clone()))?;
+            mappings.by_version.insert(version, layer);
         }
         Ok(mappings)
     }
 
-    fn add(&mut self, section: &Section, settings: MappingSettings) -> Result<()> {
+    fn add_layer(&mut self, section: &Section, below: Option<Layer>) -> Result<Layer> {
+        let (entities, common) = section.split(&[ENTITIES]);
+        let mut layer =
+            Layer { own: self.add(&common, below.as_ref().map(|it| it.own))?, ..Layer::default() };
+        for (entity, index) in below.into_iter().flat_map(|below| below.by_entity) {
+            layer.by_entity.insert(entity, self.add(&common, Some(index))?);
+        }
+        for (entity, own) in entities.children(ENTITIES)? {
+            let index =
+                self.add(&own, Some(*layer.by_entity.get(&entity).unwrap_or(&layer.own)))?;
+            layer.by_entity.insert(entity, index);
+        }
+        Ok(layer)
+    }
+
+    fn add(&mut self, section: &Section, below: Option<usize>) -> Result<usize> {
+        let own = section.read(&[])?;
+        let settings = match below {
+            Some(below) => both(&self.all[below], own),
+            None => own,
+        };
         Mapping::new(&settings).map_err(|message| section.fault_from("", message))?;
         self.all.push(settings);
-        Ok(())
+        Ok(self.all.len() - 1)
     }
 
     pub(crate) fn has_entities(&self) -> bool {
-        !self.by_entity.is_empty()
+        self.by_version.values().chain([&self.shared]).any(|layer| !layer.by_entity.is_empty())
+    }
+
+    fn layer(&self, version: u32) -> &Layer {
+        self.by_version.get(&version).unwrap_or(&self.shared)
     }
 
     /// The place in `all` of the mapping of `entity`.
     ///
     /// A table has no topic until it has a row, so a name without a topic proves nothing. A nearly
     /// equal name is refused instead, because a misspelt one would leave a column unmasked.
-    pub(crate) fn index_of(&self, entity: &str) -> Result<usize> {
-        if let Some(index) = self.by_entity.get(entity) {
+    pub(crate) fn index_of(&self, entity: &str, version: u32) -> Result<usize> {
+        let Layer { own, by_entity } = self.layer(version);
+        if let Some(index) = by_entity.get(entity) {
             return Ok(*index);
         }
         let is_near = |name: &&String| {
             let last = name.rsplit('.').next().unwrap_or(name);
             strsim::damerau_levenshtein(&last.to_lowercase(), &entity.to_lowercase()) <= 1
         };
-        if let Some(near) = self.by_entity.keys().find(is_near) {
+        if let Some(near) = by_entity.keys().find(is_near) {
             bail!(
                 "{ENTITIES} has {near:?} and not {entity:?}; correct the name or, if these are two \
                  tables, add an empty {ENTITIES}.{entity}"
             );
         }
-        Ok(0)
+        Ok(*own)
+    }
+
+    /// What shapes the values of a key version, wherever it was written.
+    pub(crate) fn shape(&self, version: u32) -> Value {
+        let shape = |index: usize| {
+            let MappingSettings { keep, drop, rename, mask, filter, expires_at, .. } =
+                &self.all[index];
+            let set = |columns: &List<String>| BTreeSet::from_iter(columns.0.clone());
+            json!([keep.as_ref().map(set), set(drop), rename, set(mask), filter, expires_at])
+        };
+        let Layer { own, by_entity } = self.layer(version);
+        let entities: BTreeMap<_, _> =
+            by_entity.iter().map(|(name, &at)| (name, shape(at))).collect();
+        json!([shape(*own), entities])
     }
 }
 

@@ -1,17 +1,19 @@
 //! A projection, checked and ready to run.
 
-use std::collections::{BTreeSet, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use ifnewer_connectors::{MappingSettings, Registry};
 use ifnewer_store::{Keyspace, Layout};
 use serde_aux::serde_introspection::serde_introspect;
 
 use crate::binding::{Connectors, Factory};
-use crate::config::{self, OnError, ProjectionSettings, Section};
-use crate::mappings::{ENTITIES, Mappings};
+use crate::claims::Claims;
+use crate::config::{self, Kin, OnError, ProjectionSettings, Section};
+use crate::generations::Generations;
+use crate::mappings::{ENTITIES, Mappings, VERSIONS};
 use crate::metrics::Meter;
+use crate::pipeline::Lane;
 use crate::template::KeyTemplate;
 use crate::topics::{self, Selector};
 use crate::vitals::Vitals;
@@ -28,18 +30,19 @@ pub(crate) struct Projection {
     /// An id's records can come in any order.
     is_unordered: bool,
     pub folds: bool,
-    /// A digest of the settings that shape stored values.
-    pub shape: u64,
+    pub generations: Generations,
+    /// The connector's own settings that shape stored values.
+    decoding: serde_json::Value,
+    /// A digest of the layout, and of what the versions are.
+    pub form: u64,
+    /// What the keys of attributes that other projections write begin with, after this one's prefix.
+    attributes: Vec<String>,
     /// It may hold `{table}` and `{schema}`.
     pub entity: String,
     pub meter: Arc<Meter>,
     pub vitals: Vitals,
-    claims: Arc<Claims>,
+    pub claims: Arc<Claims>,
 }
-
-/// For each pattern of keys in the process, the projection and the topic that write it.
-#[derive(Default)]
-pub(crate) struct Claims(Mutex<HashMap<String, (String, String)>>);
 
 impl Projection {
     pub(crate) fn new(
@@ -47,10 +50,11 @@ impl Projection {
         section: &Section,
         connectors: &Connectors,
         registry: &Registry,
+        kin: &Kin,
         claims: Arc<Claims>,
     ) -> Result<Self> {
         let common = serde_introspect::<ProjectionSettings>();
-        let mapped = &[serde_introspect::<MappingSettings>(), &[ENTITIES]].concat()[..];
+        let mapped = &[serde_introspect::<MappingSettings>(), &[ENTITIES, VERSIONS]].concat()[..];
         let (shared, shaping) = section.split(common);
         let (mapping, own) = shaping.split(mapped);
         // A misspelt setting is the better explanation for a missing one.
@@ -62,7 +66,7 @@ impl Projection {
                 .unwrap_or(missing)
         })?;
         let connector = connectors
-            .bind(&settings.connector, own, &[common, mapped].concat(), registry)
+            .bind(&settings.connector, own.clone(), &[common, mapped].concat(), registry)
             .ok_or_else(|| {
                 section.fault(
                     "connector",
@@ -78,8 +82,9 @@ impl Projection {
         let (entity, sample) =
             (settings.entity.clone().unwrap_or_else(|| default_entity.to_owned()), connector()?);
         let template = settings.key.as_deref().map(KeyTemplate::new).transpose();
-        let shape =
-            shaping.split(&["optional_columns", "max_future"]).1.read::<serde_json::Value>(&[])?;
+        let decoding = own.split(&["max_future"]).1.read::<serde_json::Value>(&[])?;
+        let order = ["version", "preset"].map(|setting| &decoding[setting]);
+        let form = serde_json::json!([settings.connector, order, settings.layout as u8]);
 
         let projection = Self {
             meter: Arc::new(Meter::new(&name)),
@@ -88,9 +93,12 @@ impl Projection {
             template: template.map_err(|problem| section.fault("key", problem))?,
             mappings: Mappings::read(&mapping)?,
             notes_missed: sample.merges() && sample.key_is_id(),
-            is_unordered: settings.connector != "debezium" || shape.get("version").is_some(),
+            is_unordered: settings.connector != "debezium" || decoding.get("version").is_some(),
             folds: sample.folds(),
-            shape: xxhash_rust::xxh3::xxh3_64(shape.to_string().as_bytes()),
+            generations: Generations::new(&kin.key_versions),
+            form: digest(&form),
+            attributes: kin.attributes.iter().map(|name| format!("{name}:")).collect(),
+            decoding,
             settings,
             topics,
             connector,
@@ -102,7 +110,7 @@ impl Projection {
             .keyspaces(&topics::entity(&projection.entity, "a.b.c"))
             .map_err(|error| section.fault("", error))?;
         for topic in projection.topics.names() {
-            projection.claim(topic).map_err(|error| section.fault("", error))?;
+            projection.lanes(topic).map_err(|error| section.fault("", error))?;
         }
         Ok(projection)
     }
@@ -113,13 +121,15 @@ impl Projection {
         settings
             .check_tombstone_ttl(None)
             .map_err(|problem| format!("tombstone_ttl: {problem}"))?;
-        let versions = settings.key_version.as_deref().map_or(1, <[u32]>::len);
+        let versions = self.generations.written().len();
         let fold =
             |setting, why| Some(format!("{setting}: this projection folds its events, {why}"));
         let fault = if versions == 0 {
             Some("key_version: name at least one".into())
         } else if versions > 1 && self.template.is_some() {
             Some("key_version: with key, every version would have the same keys".into())
+        } else if settings.attribute.is_some() && self.template.is_some() {
+            Some("attribute: with key, write its name into the template and use keep".into())
         } else if settings.ttl_jitter.is_some()
             && settings.lives().is_none_or(|(ttl, jitter)| ttl <= jitter)
         {
@@ -173,8 +183,9 @@ impl Projection {
         )
     }
 
-    pub(crate) fn key_versions(&self) -> BTreeSet<u32> {
-        self.settings.key_version.as_deref().unwrap_or(&[1]).iter().copied().collect()
+    /// A digest of the settings that shape the values of a key version.
+    pub(crate) fn shape(&self, version: u32) -> u64 {
+        digest(&serde_json::json!([self.decoding, self.mappings.shape(version)]))
     }
 
     /// Where an older record can have a later expiry, the version must outlive the row.
@@ -206,15 +217,30 @@ impl Projection {
         }
     }
 
-    /// One keyspace for each key version, oldest first.
+    pub(crate) fn keyspace(&self, entity: &str, version: u32) -> Result<Keyspace> {
+        let keyspace = Keyspace::new(&self.settings.namespace, entity, version)?;
+        Ok(match (&self.template, &self.settings.attribute) {
+            (Some(template), _) => keyspace.with_prefix(&template.prefix(entity)),
+            (None, Some(attribute)) => keyspace.attribute(attribute)?,
+            (None, None) => keyspace,
+        })
+    }
+
+    /// One keyspace for each key version that is not retired, oldest first.
     pub(crate) fn keyspaces(&self, entity: &str) -> Result<Vec<Keyspace>> {
-        let keyspace = |version| {
-            let keyspace = Keyspace::new(&self.settings.namespace, entity, version)?;
-            Ok(self.template.iter().fold(keyspace, |keyspace, template| {
-                keyspace.with_prefix(&template.prefix(entity))
-            }))
-        };
-        self.key_versions().into_iter().map(keyspace).collect()
+        let current = self.generations.all().into_iter().filter(|it| it.takes_removals());
+        current.map(|generation| self.keyspace(entity, generation.number)).collect()
+    }
+
+    /// That of the newest key version which is written.
+    pub(crate) fn newest_keyspace(&self, entity: &str) -> Result<Keyspace> {
+        self.keyspace(entity, self.generations.written().last().copied().unwrap_or(0))
+    }
+
+    /// Whether `key` is in `keyspace`, and not one of an attribute.
+    pub(crate) fn owns(&self, keyspace: &Keyspace, key: &str) -> bool {
+        let id = key.strip_prefix(keyspace.prefix());
+        id.is_some_and(|id| !self.attributes.iter().any(|attribute| id.starts_with(attribute)))
     }
 
     /// Appends the key of `id`.
@@ -235,45 +261,24 @@ impl Projection {
                 "key: it would begin with ifnewer:, which is kept for bookkeeping",
             ));
         }
+        if !self.attributes.is_empty() && !self.owns(keyspace, &out[start..]) {
+            return Err(ifnewer_connectors::DecodeError::bad(
+                "its id begins with the name of an attribute and a colon, as that attribute's keys do",
+            ));
+        }
         Ok(())
     }
 
-    /// The keyspaces that `topic` feeds, unless another table or projection writes them, and which
-    /// mapping it has.
-    pub(crate) fn claim(&self, topic: &str) -> Result<(Vec<Keyspace>, usize)> {
+    /// The key versions that `topic` feeds, unless another table or projection writes their keys.
+    pub(crate) fn lanes(&self, topic: &str) -> Result<(Vec<Keyspace>, Vec<Lane>)> {
+        self.claim(topic)?;
         let entity = self.entity_of(topic);
-        let mapping = self.mappings.index_of(&entity)?;
-        let keyspaces = self.keyspaces(&entity)?;
-        let rest = self.template.as_ref().map_or_else(|| "*".into(), KeyTemplate::to_string);
-        let mut claims = crate::lock(&self.claims.0);
-        for keys in keyspaces.iter().map(|keyspace| format!("{}{rest}", keyspace.prefix())) {
-            let (projection, other) =
-                claims.entry(keys.clone()).or_insert_with(|| (self.name.clone(), topic.to_owned()));
-            if *projection != self.name {
-                bail!(
-                    "the projections {projection} and {} would both write {keys}; give one of them \
-                     another namespace, entity or key_version",
-                    self.name
-                );
-            }
-            if other != topic && self.are_two_tables(other, topic) {
-                bail!(
-                    "the tables of {other} and {topic} would share the keys {keys}; set entity = \
-                     \"{{table}}\" or \"{{schema}}_{{table}}\", or narrow topics"
-                );
-            }
-        }
-        Ok((keyspaces, mapping))
-    }
-
-    /// Topics that are named in full may be one table's, under two prefixes.
-    fn are_two_tables(&self, a: &str, b: &str) -> bool {
-        let is_debezium_name = |topic: &str| topic.matches('.').count() >= 2;
-        self.only_entity().is_none()
-            || self.settings.connector == "debezium"
-                && is_debezium_name(a)
-                && is_debezium_name(b)
-                && topics::table(a) != topics::table(b)
+        let lanes = self.generations.all().into_iter().map(|generation| {
+            let keyspace = self.keyspace(&entity, generation.number)?;
+            let mapping = self.mappings.index_of(&entity, generation.number)?;
+            Ok((keyspace, Lane { generation, mapping }))
+        });
+        lanes.collect()
     }
 
     /// Whether several topics can feed one entity.
@@ -281,4 +286,8 @@ impl Projection {
         self.only_entity().is_some()
             && (self.topics.has_patterns() || self.topics.names().len() > 1)
     }
+}
+
+fn digest(settings: &serde_json::Value) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(settings.to_string().as_bytes())
 }

@@ -66,6 +66,16 @@ impl KeyTemplate {
         self.prefix.join(entity)
     }
 
+    /// What every key ends with.
+    pub(crate) fn suffix(&self) -> &str {
+        self.parts.last().map_or("", |(_, after)| after)
+    }
+
+    /// Whether `key` begins and ends as its keys do.
+    pub(crate) fn fits(&self, key: &str) -> bool {
+        key.starts_with(&self.prefix[0]) && key.ends_with(self.suffix())
+    }
+
     /// Appends what follows the prefix.
     pub(crate) fn push(&self, id: &str, out: &mut String) -> Result<(), DecodeError> {
         if let [(None, after)] = &self.parts[..] {

@@ -111,7 +111,7 @@ impl Trial {
     /// The live rows, by what follows their keys' prefix: the id, unless `key` is set.
     pub fn rows(&self) -> Result<BTreeMap<String, Value>> {
         let job = self.job();
-        let prefix = job.projection.keyspaces(&job.projection.entity)?[0].prefix().to_owned();
+        let prefix = job.projection.own_keyspace()?.prefix().to_owned();
         job.runtime.block_on(async {
             let (mut scan, mut rows) = (job.store.scan(&prefix), BTreeMap::new());
             while let Some(page) = next_page(&mut scan).await? {

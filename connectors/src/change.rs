@@ -63,7 +63,8 @@ pub enum Action<'a> {
 /// How a partial change meets the stored value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Merge {
-    /// A whole row, in which each [`UNAVAILABLE`] column keeps its stored value.
+    /// A whole row, in which each [`UNAVAILABLE`] column keeps its stored value, or
+    /// [`UNAVAILABLE`] alone, which keeps all of it.
     Columns,
     /// A JSON merge patch (RFC 7396).
     Patch,

@@ -14,6 +14,9 @@ impl Merge {
         connector: &mut dyn Connector,
     ) -> Result<Option<String>, DecodeError> {
         match self {
+            Self::Columns if partial == UNAVAILABLE => {
+                stored.map(String::from).ok_or_else(|| unavailable("the attribute")).map(Some)
+            }
             Self::Columns => fill_columns(stored.unwrap_or("{}"), partial).map(Some),
             Self::Patch if json::checked(partial)? == "null" => Ok(None),
             Self::Patch => {
@@ -69,7 +72,9 @@ fn fill_columns(stored: &str, row: &str) -> Result<String, DecodeError> {
     json::rewrite_object(row, &mut merged, |name, value, out| {
         json::push_name(out, name);
         out.push_str(match value {
-            UNAVAILABLE => columns.get(name).ok_or_else(|| unavailable(name))?,
+            UNAVAILABLE => {
+                columns.get(name).ok_or_else(|| unavailable(&format!("column {name:?}")))?
+            }
             carried => carried,
         });
         ceiling.check(out.len())
@@ -77,9 +82,9 @@ fn fill_columns(stored: &str, row: &str) -> Result<String, DecodeError> {
     Ok(merged)
 }
 
-fn unavailable(column: &str) -> DecodeError {
+fn unavailable(what: &str) -> DecodeError {
     DecodeError::bad(format_args!(
-        "column {column:?} holds Debezium's placeholder for an unchanged large (TOAST) value, and \
+        "{what} holds Debezium's placeholder for an unchanged large (TOAST) value, and \
          no stored row has that value; run ALTER TABLE … REPLICA IDENTITY FULL so that every \
          change carries it, then snapshot the row again"
     ))

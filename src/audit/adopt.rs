@@ -16,7 +16,8 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
     let (job, notes) = (audit.job, audit.job.notes());
     let projection = &job.projection;
     ensure!(
-        !job.runtime.block_on(notes.is_adopted(projection))?,
+        !job.runtime
+            .block_on(notes.is_adopted(projection, projection.own_keyspace()?.version()))?,
         "{} has been adopted already; ifnewer verify --repair mends what has changed since",
         projection.name
     );
@@ -55,7 +56,8 @@ async fn keep_others(job: &Job, keyspace: &Keyspace, is_by_number: bool) -> Resu
     let version = if is_by_number { Version::from(i64::MIN) } else { origin.into() };
     let (mut scan, mut count) = (store.scan(keyspace.prefix()), 0);
     while let Some(page) = next_page(&mut scan).await? {
-        let keys: Vec<_> = page.iter().map(String::as_str).collect();
+        let mut keys: Vec<_> = page.iter().map(String::as_str).collect();
+        keys.retain(|key| job.projection.owns(keyspace, key));
         let values = persist(None, || store.foreign_values(&keys)).await?;
         let foreign: Vec<_> =
             keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect();

@@ -110,6 +110,7 @@ impl<'s> Expectation<'s> {
                 partition,
                 is_below_floor,
                 renews: false,
+                rewrites: false,
             },
             &self.connector,
         ) {

@@ -53,7 +53,7 @@ pub(super) async fn check(app: &App, findings: Findings<'_>) {
 /// cannot hold.
 async fn try_writing(job: &Job) -> Result<String> {
     let projection = &job.projection;
-    let keyspace = projection.keyspaces(&projection.entity)?.remove(0);
+    let keyspace = projection.own_keyspace()?;
     let (own, row) = (keyspace.bookkeeping_key("check"), keyspace.key("ifnewer-check"));
     let (moment, never) = (Duration::from_millis(1), Version::from(i64::MIN));
     let unmet = Write {

@@ -50,7 +50,7 @@ pub(super) fn execute(app: &App, Arguments { about, id }: &Arguments) -> Result<
 
 impl Report {
     pub(super) fn of(target: &Target, parts: &[String]) -> Result<Self> {
-        let (job, keyspace) = (&target.job, target.keyspaces()?.pop().context("no key version")?);
+        let (job, keyspace) = (&target.job, target.newest_keyspace()?);
         let (mut id, mut key) = (IdBuilder::default(), String::new());
         job.projection.push_key(
             &keyspace,

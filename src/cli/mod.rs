@@ -6,7 +6,10 @@ mod dead_letters;
 mod demo;
 mod get;
 mod http;
+mod keys;
 mod logging;
+mod migrate;
+mod pace;
 mod preview;
 mod progress;
 mod prune;
@@ -16,6 +19,7 @@ mod run;
 mod signals;
 mod skip;
 mod status;
+mod table;
 mod verify;
 
 use std::fmt::Display;
@@ -31,7 +35,7 @@ use tracing::level_filters::LevelFilter;
 use crate::app::Target;
 use crate::config::LogFormat;
 use crate::outage::PATIENCE;
-use crate::{App, Config, Connectors};
+use crate::{App, Config, Connectors, generations};
 
 /// Keeps a Redis view of Kafka topics, writing a key only if the change is newer.
 #[derive(Parser)]
@@ -69,6 +73,10 @@ enum Command {
     Evict(removal::Arguments),
     /// Remove keys with their versions, so that any write is accepted
     Purge(removal::PurgeArguments),
+    /// Show how far the move to a new key version has come, or retire an old one
+    Migrate(migrate::Arguments),
+    /// Count the keys and memory of each namespace, entity and key version
+    Keys(keys::Arguments),
     /// Pass over one bad record, and let its partition go on
     Skip(skip::Arguments),
     /// List or retry the records in the dead-letter topic
@@ -96,7 +104,9 @@ impl About {
     /// The projection, once Redis has answered.
     fn target(&self, app: &App) -> Result<Target> {
         let target = app.target(&self.name)?;
-        app.reach_redis(Some(PATIENCE)).map(|()| target)
+        app.reach_redis(Some(PATIENCE))?;
+        app.runtime.block_on(generations::learn(&target.job, &app.writer_of(&target.job)))?;
+        Ok(target)
     }
 
     /// Prints one line, or one report, in the form that was asked for.
@@ -148,6 +158,8 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
         Command::Prune(arguments) => prune::execute(&app()?, arguments),
         Command::Evict(arguments) => removal::evict(&app()?, arguments),
         Command::Purge(arguments) => removal::purge(&app()?, arguments),
+        Command::Migrate(arguments) => migrate::execute(&app()?, arguments),
+        Command::Keys(arguments) => keys::execute(&app()?, arguments),
         Command::Skip(arguments) => skip::execute(&app()?, arguments),
         Command::DeadLetters(command) => dead_letters::execute(&app()?, command),
         Command::Demo(arguments) => {

@@ -45,7 +45,8 @@ pub(super) fn execute(
     let range = *offset..offset.saturating_add(1);
     let (partition, mut record) = (stretch.reading(&range, Pass::Whole), None);
     ensure!(
-        stretch.committed.is_none_or(|committed| committed <= *offset),
+        stretch.committed.is_none_or(|committed| committed <= *offset)
+            || stretch.memo.as_ref().is_some_and(|memo| memo.is_backfilling()),
         "the group has passed offset {offset} of {partition} already"
     );
     if (stretch.earliest..stretch.end).contains(offset) {

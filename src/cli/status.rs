@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::json;
 
+use super::table::table;
 use crate::App;
 use crate::kafka::{Lookout, PartitionStanding, Standing};
 use crate::vitals::State;
@@ -94,8 +95,8 @@ fn text(Standing { projection, group, consumers, problems, partitions }: &Standi
         _ => format!(", {consumers} consumers\n"),
     };
     if !partitions.is_empty() {
-        let rows = [HEADINGS.map(String::from)].into_iter().chain(partitions.iter().map(cells));
-        text += &table(&rows.collect::<Vec<_>>());
+        let table = table(HEADINGS, partitions.iter().map(cells));
+        text.extend(table.lines().flat_map(|line| ["  ", line, "\n"]));
     }
     let mut reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for one in partitions {
@@ -119,21 +120,6 @@ fn cells(one: &PartitionStanding) -> [String; 7] {
         format!("{:.*}/s", usize::from(one.records_per_second < 10.0), one.records_per_second),
         span(one.tombstone_seconds),
     ]
-}
-
-/// Words are set to the left, and numbers to the right.
-fn table(rows: &[[String; 7]]) -> String {
-    let width = |column: usize| rows.iter().map(|row| row[column].len()).max().unwrap_or(0);
-    let widths: [usize; 7] = std::array::from_fn(width);
-    let line = |row: &[String; 7]| {
-        let cells =
-            row.iter().zip(widths).zip(HEADINGS).map(|((cell, width), heading)| match heading {
-                "TOPIC" | "STATE" => format!("  {cell:width$}"),
-                _ => format!("  {cell:>width$}"),
-            });
-        String::from_iter(cells) + "\n"
-    };
-    rows.iter().map(line).collect()
 }
 
 /// In its two largest units.

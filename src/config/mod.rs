@@ -1,5 +1,6 @@
 //! The configuration: a TOML or YAML file, overridden by the environment.
 
+mod kin;
 mod operating;
 mod projection;
 mod schema;
@@ -17,6 +18,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+pub(crate) use self::kin::Kin;
+use self::kin::NamespaceSettings;
 pub(crate) use self::operating::{HttpSettings, LogFormat, LogSettings};
 pub(crate) use self::projection::{Kind, Layout, OnError, ProjectionSettings, TombstoneTtl};
 pub(crate) use self::section::{Section, advice};
@@ -29,6 +32,8 @@ pub struct Config {
     pub(crate) http: HttpSettings,
     pub(crate) log: LogSettings,
     pub(crate) decode_threads: Option<NonZero<usize>>,
+    key_version: Option<List<u32>>,
+    namespaces: BTreeMap<String, NamespaceSettings>,
     pub(crate) root: Section,
 }
 
@@ -45,6 +50,10 @@ struct Root {
     log: LogSettings,
     /// How many threads decode for each projection. By default one less than the cores, at most 8.
     decode_threads: Option<NonZero<usize>>,
+    /// The `key_version` of every projection that gets none from elsewhere. The default is 1.
+    key_version: Option<List<u32>>,
+    #[serde(default)]
+    namespaces: BTreeMap<String, NamespaceSettings>,
     #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     projections: BTreeMap<String, IgnoredAny>,
 }
@@ -80,8 +89,17 @@ impl Config {
     }
 
     fn from_root(root: Section) -> Result<Self> {
-        let Root { kafka, redis, registry, http, log, decode_threads, projections } =
-            root.read(&[])?;
+        let Root {
+            kafka,
+            redis,
+            registry,
+            http,
+            log,
+            decode_threads,
+            key_version,
+            namespaces,
+            projections,
+        } = root.read(&[])?;
         ensure!(
             !projections.is_empty(),
             root.fault("projections", "add one, as [projections.NAME]")
@@ -93,6 +111,16 @@ impl Config {
             );
             ensure!(!kafka.group.is_empty(), root.fault("kafka.group", "it must not be empty"));
         }
-        Ok(Self { kafka, redis, registry, http, log, decode_threads, root })
+        Ok(Self {
+            kafka,
+            redis,
+            registry,
+            http,
+            log,
+            decode_threads,
+            key_version,
+            namespaces,
+            root,
+        })
     }
 }

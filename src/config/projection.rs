@@ -18,8 +18,12 @@ pub(crate) struct ProjectionSettings {
     /// The second part. It may hold `{table}` and `{schema}`. By default it is the projection's
     /// name, or the table's if `topics` has a pattern.
     pub entity: Option<String>,
-    /// The third part, 1 by default. A list writes each.
-    pub key_version: Option<List<u32>>,
+    /// The third part. A list writes each. By default it is the aggregate's for an attribute, or the
+    /// namespace's, or the global one.
+    #[expect(dead_code, reason = "`Kin` resolves it, and this checks it")]
+    key_version: Option<List<u32>>,
+    /// Stores only this column, with its name before the id.
+    pub attribute: Option<String>,
     /// A key of another form, over `{id}`, or `{0}`, `{1}` and so on for a composite id's parts.
     pub key: Option<String>,
     #[serde(default)]

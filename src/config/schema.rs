@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::{Config, ProjectionSettings, Root};
-use crate::mappings::ENTITIES;
+use crate::mappings::{ENTITIES, VERSIONS};
 
 impl Config {
     /// The JSON Schema of a configuration with the built-in connectors.
@@ -32,6 +32,13 @@ impl Config {
                 "description": "More mapping for single entities, where each table is one.",
                 "type": "object",
                 "additionalProperties": mapping,
+            });
+            let mut version = mapping.clone();
+            version["properties"][ENTITIES] = projection["properties"][ENTITIES].clone();
+            projection["properties"][VERSIONS] = json!({
+                "description": "More mapping for single key versions, by number.",
+                "type": "object",
+                "additionalProperties": version,
             });
             projection["properties"]["connector"] = json!({ "const": name });
             projection

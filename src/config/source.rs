@@ -126,7 +126,7 @@ fn apply(root: &mut Map<String, Value>, variable: &str, value: OsString) -> Resu
         Some(property) => {
             vec!["kafka".into(), "properties".into(), property.replace("__", ".").replace('_', ".")]
         }
-        None if path.contains("__") || path == "decode_threads" => {
+        None if path.contains("__") || ["decode_threads", "key_version"].contains(&&*path) => {
             path.split("__").map(String::from).collect()
         }
         None => return Ok(()),
@@ -135,8 +135,9 @@ fn apply(root: &mut Map<String, Value>, variable: &str, value: OsString) -> Resu
     let Ok(text) = value.into_string() else { bail!("{origin} is not UTF-8 text") };
     let mut table = root;
     for (depth, step) in steps.iter().enumerate() {
-        let spelled_alike =
-            |name: &&String| name.to_lowercase().replace(['-', '.'], "_") == step.replace('.', "_");
+        let spelled_alike = |name: &&String| {
+            name.to_lowercase().replace(['-', '.', ':'], "_") == step.replace('.', "_")
+        };
         let name = table.keys().find(spelled_alike).unwrap_or(step).clone();
         if depth + 1 == steps.len() {
             table.insert(name, Value::new(Some(&origin), text));

@@ -30,6 +30,8 @@ pub(super) struct Held {
     sent: Option<Commit>,
     /// Redis has yet to say where it begins.
     pub is_waiting: bool,
+    /// It is paused for the last round of a backfill.
+    pub awaits_backfill: bool,
     is_paused: bool,
 }
 
@@ -46,6 +48,7 @@ impl Held {
             turn: Turn::default(),
             sent: None,
             is_waiting: false,
+            awaits_backfill: false,
             is_paused: false,
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, anyhow};
 use ifnewer_connectors::Record;
 use rdkafka::message::{Header, OwnedHeaders};
-use rdkafka::producer::{FutureProducer, FutureRecord};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer as _};
 use rdkafka::util::Timeout;
 use serde_bytes::ByteBuf;
 
@@ -104,6 +104,8 @@ impl DeadLetters {
         };
         let sent = self.producer.send(letter.headers(headers), Timeout::Never).await;
         sent.map(drop).map_err(|(error, _)| {
+            let error =
+                self.producer.client().fatal_error().map_or(error.to_string(), |(_, cause)| cause);
             anyhow!("it cannot be written to the dead-letter topic {}: {error}", self.topic)
         })
     }
@@ -128,6 +130,7 @@ impl DeadLetters {
             number,
             earliest,
             committed: None,
+            memo: None,
             end,
         };
         let stretches: Vec<_> = (0..).zip(spans).map(stretch).collect();

@@ -29,6 +29,7 @@ impl Goal {
         let is_done = |held: &Held| {
             let partition = &held.partition;
             let has_arrived = partition.certified().is_some_and(|it| it.offset >= self.end(held));
+            let has_arrived = has_arrived && !partition.memo().is_backfilling();
             partition.is_stopped()
                 || has_arrived && held.is_reading() && partition.pass == Pass::Whole
         };
@@ -39,7 +40,9 @@ impl Goal {
             self.0.iter().filter(|&(place, &end)| end > 0 && assignment.get(place).is_none());
         let mut others: Vec<_> = others.map(|(place, _)| place.clone()).collect();
         for (place, commit) in catalog.committed(&others, topics).unwrap_or_default() {
-            if commit.offset >= self.0[&place] {
+            if commit.offset >= self.0[&place]
+                && commit.note.is_none_or(|it| !it.memo.is_backfilling())
+            {
                 self.0.remove(&place);
                 others.retain(|other| *other != place);
             }

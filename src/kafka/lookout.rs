@@ -124,8 +124,7 @@ impl<'a> Lookout<'a> {
     fn ask_redis(&self, group: &str, stretches: &[Stretch]) -> Result<Vec<Remembered>> {
         let Job { store, projection, runtime, .. } = &self.job;
         let logs: Vec<_> = stretches.iter().map(|one| one.topic.log(one.number)).collect();
-        let newest: Vec<_> =
-            stretches.iter().filter_map(|one| one.topic.keyspaces.last()).collect();
+        let newest: Vec<_> = stretches.iter().map(|one| one.topic.newest()).collect();
         let asking = async {
             let (checkpoints, _) =
                 store.checkpoints(&projection.checkpoint_name(group), &logs).await?;
@@ -151,7 +150,8 @@ impl<'a> Lookout<'a> {
             checkpoint,
             has_rows: false,
             evictions: 0,
-            key_versions: &projection.key_versions(),
+            key_versions: &projection.generations.written(),
+            backfill_checkpoint: None,
             deletes_kept: topics[&topic.name].deletes_kept,
             is_cache: projection.settings.kind == Kind::Cache,
             folds: projection.folds,

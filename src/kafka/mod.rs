@@ -3,6 +3,7 @@
 mod admin;
 mod aside;
 mod assignment;
+mod backfill;
 mod catalog;
 mod client;
 mod consumer;

@@ -11,6 +11,7 @@ use super::assignment::Held;
 use super::plan::{Facts, Loss, Plan};
 use super::start::{RECOVERY, Refusal, Span};
 use crate::config::Kind;
+use crate::generations;
 use crate::job::Job;
 use crate::lifetime::{lease, now_ms};
 use crate::outage::persist;
@@ -26,7 +27,11 @@ pub(super) struct Opening {
 /// Waits for as long as Redis is away. The readings are in the order of `openings`.
 pub(super) async fn open(job: &Job, group: &str, openings: &[Opening]) -> Result<Vec<Held>> {
     let name = job.projection.checkpoint_name(group);
-    let logs: Vec<_> = openings.iter().map(|opening| opening.waiting.log).collect();
+    let key_versions = job.projection.generations.written();
+    let logs = openings.iter().flat_map(|Opening { waiting, span, .. }| {
+        [waiting.log, span.backfill(&key_versions).map_or(waiting.log, |it| it.log(waiting.log))]
+    });
+    let logs: Vec<_> = logs.collect();
     loop {
         let (checkpoints, claim) = persist(None, || job.store.checkpoints(&name, &logs)).await?;
         let plans = plan(job, openings, checkpoints, &claim).await?;
@@ -35,12 +40,20 @@ pub(super) async fn open(job: &Job, group: &str, openings: &[Opening]) -> Result
         // Before the checkpoints are lowered, or a crash would hide the loss.
         for (opening, plan) in planned() {
             opening.restore_notes(job, plan).await?;
+            opening.waiting.memo().backfill.clone_from(&plan.memo.backfill);
         }
         let starts: Vec<_> = planned().map(|(it, plan)| (&*it.waiting, plan.start)).collect();
         if !persist(None, || advance(&claim, &starts)).await? {
             continue;
         }
         job.notes().add_logs(starts.iter().map(|(partition, _)| *partition)).await?;
+        let mut keyspaces: Vec<_> =
+            openings.iter().map(|it| it.waiting.topic.newest().clone()).collect();
+        keyspaces.push(job.projection.own_keyspace()?);
+        keyspaces.dedup();
+        for keyspace in &keyspaces {
+            generations::enrol(job, group, keyspace).await?;
+        }
 
         let (claim, lease) =
             (Arc::new(claim), lease(openings.iter().map(|it| it.span.len()), None));
@@ -52,6 +65,7 @@ pub(super) async fn open(job: &Job, group: &str, openings: &[Opening]) -> Result
     }
 }
 
+/// `checkpoints` has each partition's own, followed by that of its backfill.
 async fn plan(
     job: &Job,
     openings: &[Opening],
@@ -64,8 +78,8 @@ async fn plan(
         waiting.topic.keyspaces.iter().map(|keyspace| (keyspace, waiting.log))
     });
     let mut topics = job.notes().topics_of(&logs.collect::<Vec<_>>()).await?.into_iter();
-    let key_versions = &projection.key_versions();
-    let plans = openings.iter().zip(checkpoints).map(|(opening, checkpoint)| {
+    let key_versions = &projection.generations.written();
+    let plans = openings.iter().zip(checkpoints.as_chunks().0).map(|(opening, &[checkpoint, backfill_checkpoint])| {
         let Opening { waiting, span, deletes_kept } = opening;
         let has_rows = topics.by_ref().take(waiting.topic.keyspaces.len()).flatten().count() > 0;
         if has_rows && span.committed.is_none() && (deletes_kept.is_some() || span.earliest > 0) {
@@ -77,6 +91,7 @@ async fn plan(
         let facts = Facts {
             span,
             checkpoint,
+            backfill_checkpoint,
             has_rows,
             evictions,
             key_versions,

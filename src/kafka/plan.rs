@@ -7,7 +7,7 @@ use ifnewer_store::Checkpoint;
 
 use super::start::{Refusal, Span};
 use crate::lifetime::millis;
-use crate::pipeline::{Doubt, Memo};
+use crate::pipeline::{Backfill, Doubt, Memo};
 
 /// What is known of a partition.
 pub(super) struct Facts<'a> {
@@ -17,6 +17,8 @@ pub(super) struct Facts<'a> {
     pub has_rows: bool,
     pub evictions: u64,
     pub key_versions: &'a BTreeSet<u32>,
+    /// That of [`Span::backfill`].
+    pub backfill_checkpoint: Option<Checkpoint>,
     /// If the topic is compacted, how long it keeps a null.
     pub deletes_kept: Option<Duration>,
     pub is_cache: bool,
@@ -43,6 +45,22 @@ pub(super) struct Loss {
     pub is_for_good: bool,
 }
 
+impl Span {
+    /// What the commit leaves to be filled of these key versions, or was filled last.
+    pub(super) fn backfill(&self, key_versions: &BTreeSet<u32>) -> Option<Backfill> {
+        let (memo, committed) = (&self.note.as_ref()?.memo, self.committed?);
+        let last = memo.backfill.as_ref();
+        let mut versions = key_versions - &memo.key_versions;
+        if versions.is_empty() && last?.versions.is_subset(key_versions) {
+            return last.cloned();
+        }
+        versions.extend(
+            last.iter().filter(|it| !it.is_done()).flat_map(|it| &it.versions & key_versions),
+        );
+        (!versions.is_empty()).then_some(Backfill { versions, next: 0, until: committed })
+    }
+}
+
 impl Facts<'_> {
     pub(super) fn plan(&self) -> Result<Plan, Refusal> {
         let Span { earliest, end, note, .. } = self.span;
@@ -67,6 +85,13 @@ impl Facts<'_> {
         }
         memo.skipped.retain(|offset| offset >= earliest);
         memo.key_versions.clone_from(self.key_versions);
+        // A reading from the very beginning fills every key version.
+        memo.backfill =
+            self.span.backfill(self.key_versions).filter(|_| start > 0).map(|backfill| {
+                let kept = self.backfill_checkpoint.map(|checkpoint| checkpoint.offset);
+                let kept = kept.unwrap_or(if self.is_cache { u64::MAX } else { 0 });
+                Backfill { next: backfill.next.min(kept), ..backfill }
+            });
 
         let is_again = match note {
             Some(note) => note.deletes_first || loss.is_some() || self.has_evicted(&memo),
@@ -85,11 +110,10 @@ impl Facts<'_> {
     /// An offset that another tool has set is taken as the operator's word.
     fn loss(&self) -> Option<Loss> {
         let (memo, committed) = (&self.span.note.as_ref()?.memo, self.span.committed?);
-        let kept = match self.checkpoint {
-            _ if !self.key_versions.is_subset(&memo.key_versions) => None,
-            None if self.is_cache => return None,
-            checkpoint => checkpoint,
-        };
+        let kept = self.checkpoint;
+        if kept.is_none() && self.is_cache {
+            return None;
+        }
         let from = kept.map_or(0, |kept| kept.offset).min(committed);
         let until = committed.max(memo.rebuild_until.unwrap_or(0));
         let has_expired = from < self.span.earliest;
@@ -126,6 +150,7 @@ mod tests {
             has_rows: true,
             evictions: 0,
             key_versions: &BTreeSet::new(),
+            backfill_checkpoint: None,
             deletes_kept: None,
             is_cache: false,
             folds: false,

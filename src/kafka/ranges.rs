@@ -66,14 +66,24 @@ impl Ranges {
         job: &Job,
         ranges: impl IntoIterator<Item = (&'s Stretch, Range<u64>, Pass)>,
     ) -> Result<Self> {
-        let ranges = ranges.into_iter().filter(|(_, range, _)| !range.is_empty());
         let readings = ranges
+            .into_iter()
             .map(|(stretch, range, pass)| {
                 (stretch.reading(&range, pass), stretch.earliest, range.end)
             })
             .collect();
+        Self::of(kafka, job, readings)
+    }
+
+    /// Of each reading, the earliest offset of its partition, and its own end.
+    pub(super) fn of(
+        kafka: &Kafka,
+        job: &Job,
+        mut readings: Vec<(Arc<Partition>, u64, u64)>,
+    ) -> Result<Self> {
+        readings.retain(|(partition, _, end)| partition.start < *end);
         Ok(Self {
-            consumer: kafka.consumer(&job.projection.name)?,
+            consumer: kafka.outsider(&job.projection.name)?,
             readings,
             compacted: Vec::new(),
             shutdown: job.shutdown.clone(),

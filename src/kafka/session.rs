@@ -9,6 +9,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use tracing::{debug, info, warn};
 
 use super::assignment::{Assignment, Held};
+use super::backfill::Backfiller;
 use super::catalog::Topics;
 use super::client::Consumer;
 use super::custody::Custody;
@@ -48,7 +49,9 @@ pub(super) struct Session<'c> {
     catalog: &'c Catalog,
     events: Events<'c>,
     assignment: Assignment<'c>,
+    kafka: &'c Kafka,
     custody: Custody<'c>,
+    backfiller: Backfiller,
     subscription: Subscription,
     goal: Option<Goal>,
     has_joined: bool,
@@ -72,7 +75,9 @@ impl<'c> Session<'c> {
             catalog,
             events,
             assignment,
+            kafka,
             custody: Custody::new(job, kafka),
+            backfiller: Backfiller::default(),
             subscription,
             goal: ends.map(Goal),
             has_joined: false,
@@ -124,8 +129,9 @@ impl<'c> Session<'c> {
                 self.show_vitals();
                 turns::end_if_served(self.assignment.all_mut());
                 let has_certified = self.ending.is_none() && self.tend()?;
-                self.assignment
-                    .steer(|held| is_stalled || held.turn.is_resting || !held.is_reading())?;
+                self.assignment.steer(|held| {
+                    is_stalled || held.turn.is_resting || held.awaits_backfill || !held.is_reading()
+                })?;
                 if self.job.shutdown.is_requested() || has_certified && self.is_at_end() {
                     self.ending = Some(Ending::Done);
                 }
@@ -145,6 +151,12 @@ impl<'c> Session<'c> {
         let void = self.assignment.all().iter().filter(|held| held.partition.is_void());
         self.reopen(&void.map(|held| place(&held.partition)).collect::<Vec<_>>())?;
         self.assignment.restart_those_due()?;
+        self.backfiller.tend(
+            self.job,
+            self.kafka,
+            self.assignment.all_mut(),
+            self.goal.is_some(),
+        )?;
         let is_near = self.goal.as_ref().is_some_and(|goal| goal.is_near(&self.assignment));
         let interval = if is_near { TICK } else { COMMIT_INTERVAL };
         let has_certified = self.custody.tend(&mut self.assignment, interval)?;
@@ -289,8 +301,12 @@ impl<'c> Session<'c> {
             Some(place) if trouble.is_unreadable() => {
                 _ = self.assignment.get(place).inspect(|held| held.partition.stop(trouble))
             }
-            // The watcher says what has become of the topic.
-            _ if matches!(trouble.code, Code::UnknownTopicOrPartition | Code::UnknownPartition) => {
+            // The watcher says what has become of the topic or the brokers.
+            _ if matches!(
+                trouble.code,
+                Code::UnknownTopicOrPartition | Code::UnknownPartition | Code::AllBrokersDown
+            ) =>
+            {
                 debug!("{trouble}")
             }
             _ => _ = self.outage.failed(trouble),

@@ -21,7 +21,7 @@ use crate::Shutdown;
 use crate::job::Job;
 use crate::lifetime::{lease, now_ms};
 use crate::outage::PATIENCE;
-use crate::pipeline::{Doubt, Partition, Pass, Topic};
+use crate::pipeline::{Doubt, Memo, Partition, Pass, Topic};
 
 /// Longer than consumers take to commit, and to share their partitions anew.
 const STANDSTILL: Duration = Duration::from_secs(5);
@@ -34,12 +34,21 @@ pub(crate) struct Stretch {
     /// Where the group is.
     pub committed: Option<u64>,
     pub end: u64,
+    /// What the consumers last committed with it.
+    pub memo: Option<Memo>,
 }
 
 impl Span {
     pub(super) fn stretch(&self, topic: Arc<Topic>, number: i32) -> Stretch {
         let Self { earliest, committed, end, .. } = *self;
-        Stretch { topic, number, earliest, committed, end }
+        Stretch {
+            topic,
+            number,
+            earliest,
+            committed,
+            end,
+            memo: self.note.clone().map(|note| note.memo),
+        }
     }
 }
 
@@ -183,7 +192,7 @@ impl Survey {
         for stretch in &self.stretches {
             let end = Checkpoint { offset: stretch.end, time_ms: now_ms() };
             let partition = stretch.reading(&(0..0), Pass::Whole);
-            partition.memo().key_versions = job.projection.key_versions();
+            partition.memo().key_versions = job.projection.generations.written();
             Commit::of(&partition, end).add_to(&mut offsets, &stretch.place())?;
             ends.push((partition.log, end));
         }

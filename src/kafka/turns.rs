@@ -39,5 +39,7 @@ pub(super) fn end_if_served(all: &mut [Held]) {
 }
 
 fn is_waiting(held: &Held) -> bool {
-    held.is_reading() && held.turn.waits_for.is_some_and(|end| held.next < end)
+    held.is_reading()
+        && !held.awaits_backfill
+        && held.turn.waits_for.is_some_and(|end| held.next < end)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
-use ifnewer_store::{ChangeVersion, Keyspace};
+use ifnewer_store::{ChangeVersion, Conflict, Keyspace};
 
 use super::chunk::{Chunk, Decoded, Item, Kind, Role, Run};
 use super::{Fate, Floor, Partition, Pass, Refusal, Summary};
@@ -18,6 +18,8 @@ pub(crate) struct Step<'a> {
     pub record: &'a Decoded,
     pub partition: &'a Arc<Partition>,
     pub(super) is_below_floor: bool,
+    /// It replaces a value of its own version, which was not made from the record.
+    pub(super) rewrites: bool,
     held_until_ms: Option<i64>,
     pub(super) fate: Option<Fate>,
     /// What a merge made, kept only for a witness.
@@ -29,6 +31,20 @@ pub(crate) struct Step<'a> {
 impl<'a> Step<'a> {
     pub(super) fn keyspace(&self) -> &'a Keyspace {
         &self.partition.topic.keyspaces[self.item.keyspace]
+    }
+
+    /// Whether its key version is there for removals only, which must not hold up the others.
+    pub(super) fn is_left_behind(&self) -> bool {
+        !self.partition.topic.lanes[self.item.keyspace].generation.takes_rows()
+    }
+
+    /// When it is written among the key versions, of which the newest has stage 0.
+    ///
+    /// Deletes go oldest first, so that a reader who finds no new key finds no old one either. Rows
+    /// go newest first, so that a reader who moves to the new keys does not step back.
+    pub(super) fn stage(&self, has_value: bool) -> isize {
+        let age = (self.partition.topic.keyspaces.len() - 1 - self.item.keyspace).cast_signed();
+        if has_value { age } else { -age }
     }
 
     /// Whether it writes its tombstone again if that is there already.
@@ -144,6 +160,7 @@ impl<'a> Batch<'a> {
                         record,
                         partition,
                         is_below_floor: false,
+                        rewrites: false,
                         held_until_ms: None,
                         fate: None,
                         merged: None,
@@ -244,8 +261,11 @@ impl<'a> Batch<'a> {
                 continue;
             }
             step.next = None;
-            let needs_stored =
-                all_need_stored || step.is_below_floor || !step.item.is_simple() || step.renews();
+            let needs_stored = all_need_stored
+                || step.is_below_floor
+                || !step.item.is_simple()
+                || step.renews()
+                || step.rewrites;
             let merge = step.item.is_merge().then_some(index);
             let at = *by_key.entry(step.key).or_insert(chains.len());
             match chains.get_mut(at) {
@@ -258,6 +278,14 @@ impl<'a> Batch<'a> {
             }
         }
         chains
+    }
+
+    /// The key's content cannot be ordered against its steps.
+    pub(super) fn refuse(&mut self, chain: &Chain, conflict: Conflict) {
+        let step = &self.steps[chain.first];
+        let fate = step.is_left_behind().then_some(Fate::Stale(step.item.version));
+        self.faults.extend(fate.is_none().then(|| step.fault(Refusal::Conflict(conflict))));
+        self.settle(chain, fate);
     }
 
     /// Gives every step of a key this fate, or takes their fates away to have them tried again.

@@ -7,6 +7,7 @@ use ifnewer_store::{Checkpoint, Claim};
 
 use super::{Floor, Partition, Pass};
 use crate::config::Kind;
+use crate::generations;
 use crate::job::Job;
 use crate::outage::persist;
 
@@ -34,6 +35,7 @@ pub(crate) async fn certify(job: &Job, partitions: &[Arc<Partition>]) -> Result<
         }
     }
     Floor::observe(job, partitions).await?;
+    generations::follow(job).await?;
     Ok(evictions)
 }
 
@@ -43,10 +45,14 @@ pub(crate) async fn advance(
     reached: &[(&Partition, Checkpoint)],
 ) -> Result<bool, ifnewer_store::Error> {
     let own = reached.iter().filter(|(partition, _)| !partition.is_revoked());
-    let coarse = own.map(|&(partition, Checkpoint { offset, time_ms })| {
-        (partition.log, Checkpoint { offset, time_ms: time_ms - time_ms % TIME_STEP_MS })
+    let checkpoints = own.flat_map(|&(partition, Checkpoint { offset, time_ms })| {
+        let backfill = partition.memo().backfill.as_ref().map(|backfill| {
+            (backfill.log(partition.log), Checkpoint { offset: backfill.next, time_ms: 0 })
+        });
+        let coarse = Checkpoint { offset, time_ms: time_ms - time_ms % TIME_STEP_MS };
+        backfill.into_iter().chain([(partition.log, coarse)])
     });
-    claim.advance(&coarse.collect::<Vec<_>>()).await
+    claim.advance(&checkpoints.collect::<Vec<_>>()).await
 }
 
 /// Afterwards, each partition is void unless Redis still had all its writes when last read from.

@@ -57,6 +57,7 @@ pub(super) struct Placed {
 }
 
 /// One change of one keyspace.
+#[derive(Clone, Copy)]
 pub(crate) struct Item {
     pub kind: Kind,
     /// Which of the topic's keyspaces.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
-use ifnewer_connectors::{Action, Change, Connector, DecodeError, Mapped, Mapping, Record};
-use ifnewer_store::Version;
+use ifnewer_connectors::{Action, Connector, DecodeError, Mapping, Record};
 use rayon::prelude::*;
 
-use super::chunk::{Chunk, Decoded, Item, Kind, Placed, Role, Run};
+use super::chunk::{Chunk, Decoded, Role, Run};
+use super::shaping::Shaping;
 use super::{Owned, Partition, Pass};
 use crate::config::OnError;
-use crate::lifetime::now_ms;
 use crate::limits;
 use crate::projection::Projection;
 
@@ -100,7 +99,7 @@ impl Worker {
         chunk: &mut Chunk,
     ) -> Result<Decoded, String> {
         let Self { projection, connector, mappings } = self;
-        let mapping = &mut mappings[partition.topic.mapping];
+        let shaping = Shaping { projection, partition, record };
         let (first, text_len) = (chunk.items.len(), chunk.text.len());
         let (mut role, mut refusal) = (Role::Other, None);
         let result = limits::check_record(record).and_then(|()| {
@@ -110,12 +109,7 @@ impl Worker {
                     Action::Null => role = Role::Null,
                     _ => {}
                 }
-                let unmapped = Mapped { action: change.action, expires_at_ms: None };
-                let mapped =
-                    mapping.as_mut().map_or(Ok(unmapped), |mapping| mapping.apply(change.action));
-                if let Err(error) = mapped
-                    .and_then(|mapped| push(projection, partition, record, &change, mapped, chunk))
-                {
+                if let Err(error) = shaping.push(&change, mappings, chunk) {
                     refusal = Some(error);
                 }
             })
@@ -152,67 +146,4 @@ impl Worker {
             original,
         })
     }
-}
-
-fn push(
-    projection: &Projection,
-    partition: &Partition,
-    record: &Record<'_>,
-    change: &Change<'_>,
-    mapped: Mapped<'_>,
-    chunk: &mut Chunk,
-) -> Result<(), DecodeError> {
-    let (kind, value) = match mapped.action {
-        Action::Put(value) => (Kind::Put, value),
-        Action::Delete | Action::Null => (Kind::Delete, ""),
-        Action::Merge(merge, partial) => (Kind::Merge(merge), partial),
-        Action::Truncate { .. } if projection.merges_topics() => {
-            return Err(DecodeError::bad(
-                "a TRUNCATE, where several topics can share an entity; stored rows do not say which \
-                 table they came from",
-            ));
-        }
-        Action::Truncate { sent_us } => (Kind::Truncate { sent_us }, ""),
-        Action::Snapshot(edge) => (Kind::Snapshot(edge), ""),
-    };
-    limits::check_change(change.id, value)?;
-    let origin = match change.version {
-        Version::Change(place) => place,
-        Version::Number(_) => change.origin.unwrap_or_else(|| record.place()),
-    };
-    let follows_origin = change.origin.is_some() && change.action == Action::Delete;
-    let expires_at_ms =
-        mapped.expires_at_ms.or_else(|| projection.settings.expiry_ms(change.id, &origin));
-    let (kind, value) = match (partition.pass, kind) {
-        (pass, Kind::Truncate { .. }) if pass.is_ahead(record.offset) => return Ok(()),
-        (Pass::Whole, _) | (_, Kind::Delete | Kind::Truncate { .. }) => (kind, value),
-        (_, Kind::Put | Kind::Merge(_))
-            if expires_at_ms.is_some_and(|expiry| expiry <= now_ms()) =>
-        {
-            (Kind::Delete, "")
-        }
-        _ => return Ok(()),
-    };
-
-    let value_start = chunk.text.len();
-    chunk.text.push_str(value);
-    let value = value_start..chunk.text.len();
-    for (index, keyspace) in partition.topic.keyspaces.iter().enumerate() {
-        let key_start = chunk.text.len();
-        if matches!(kind, Kind::Put | Kind::Delete | Kind::Merge(_)) {
-            projection.push_key(keyspace, change.id, &mut chunk.text)?;
-        }
-        let Change { version, needs_predecessor, .. } = *change;
-        let item = Item {
-            kind,
-            keyspace: index,
-            version,
-            origin,
-            expires_at_ms,
-            follows_origin,
-            needs_predecessor,
-        };
-        chunk.items.push(Placed { item, key: key_start..chunk.text.len(), value: value.clone() });
-    }
-    Ok(())
 }

@@ -64,6 +64,10 @@ impl Floor {
         Self { truncate, pruned_before_ms, held_until_ms, lost_ms }
     }
 
+    pub(crate) fn pruned_before_ms(&self) -> Option<i64> {
+        self.pruned_before_ms
+    }
+
     /// A prune from after the loss is the operator's word that every row has been sent again.
     pub(crate) fn incomplete_since_ms(&self) -> Option<i64> {
         self.lost_ms.filter(|&lost| self.pruned_before_ms < Some(lost))
@@ -72,7 +76,7 @@ impl Floor {
     /// Tells the partitions of a prune, and their topics whether they are incomplete.
     pub(crate) async fn observe(job: &Job, partitions: &[Arc<Partition>]) -> Result<()> {
         let topics: Vec<_> = partitions.chunk_by(|a, b| Arc::ptr_eq(&a.topic, &b.topic)).collect();
-        let newest = topics.iter().filter_map(|partitions| partitions[0].topic.keyspaces.last());
+        let newest = topics.iter().map(|partitions| partitions[0].topic.newest());
         let floors = Self::read_all(&job.notes(), &newest.collect::<Vec<_>>()).await?;
         for (partitions, floor) in topics.into_iter().zip(floors) {
             for mut memo in partitions.iter().map(|partition| partition.memo()) {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use ifnewer_store::Log;
 use serde::{Deserialize, Serialize};
 
 /// A commit holds 4 KB by default.
@@ -22,8 +23,33 @@ pub(crate) struct Memo {
     pub pruned_before_ms: Option<i64>,
     /// How many keys Redis had evicted when the tombstones were last known to be whole.
     pub evictions: u64,
-    /// The key versions that have had the records.
+    /// The key versions that are written.
     pub key_versions: BTreeSet<u32>,
+    /// The last of them to be added, and how far they are filled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backfill: Option<Backfill>,
+}
+
+/// The records that new key versions have yet to get.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Backfill {
+    pub versions: BTreeSet<u32>,
+    pub next: u64,
+    pub until: u64,
+}
+
+impl Backfill {
+    /// Above every offset, and exact in a script.
+    const DONE: u64 = 1 << 52;
+
+    pub(crate) fn is_done(&self) -> bool {
+        self.next >= Self::DONE
+    }
+
+    /// It has a checkpoint of its own, as Redis can forget its writes while the partition is idle.
+    pub(crate) fn log(&self, of: Log) -> Log {
+        Log::new(format!("{of} {:?}", self.versions).as_bytes(), of.partition())
+    }
 }
 
 /// Records that were never read, because the log has lost them or a replay starts after them. A
@@ -51,6 +77,20 @@ impl Memo {
         if self.skipped.len() > MAX_SKIPPED {
             self.skipped.pop_first();
         }
+    }
+
+    pub(crate) fn is_backfilling(&self) -> bool {
+        self.backfill.as_ref().is_some_and(|backfill| !backfill.is_done())
+    }
+
+    pub(crate) fn fill_to(&mut self, next: u64) {
+        self.backfill.iter_mut().for_each(|backfill| backfill.next = backfill.next.max(next));
+    }
+
+    /// Ends a backfill that has nothing left to read, and says whether it did so now.
+    pub(crate) fn finish_backfill(&mut self) -> bool {
+        let due = self.backfill.as_mut().filter(|it| !it.is_done() && it.next >= it.until);
+        due.map(|backfill| backfill.next = Backfill::DONE).is_some()
     }
 
     /// What is still of use to a reading from `offset` on.

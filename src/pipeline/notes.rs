@@ -20,15 +20,15 @@ fn log_key(keyspace: &Keyspace, log: Log) -> String {
 }
 
 fn skip_key(partition: &Partition, offset: u64) -> String {
-    format!("{}:{}:{offset}", partition.topic.keyspaces[0].bookkeeping_key("skip"), partition.log)
+    format!("{}:{}:{offset}", partition.topic.newest().bookkeeping_key("skip"), partition.log)
 }
 
 fn missed_key(keyspace: &Keyspace, key_hash: u64) -> String {
     format!("{}:{key_hash:016x}", keyspace.bookkeeping_key("missed"))
 }
 
-fn projection_key(projection: &Projection, what: &str) -> Result<String> {
-    Ok(projection.keyspaces(&projection.entity)?[0].bookkeeping_key(what))
+fn projection_key(projection: &Projection, version: u32, what: &str) -> Result<String> {
+    Ok(projection.keyspace(&projection.entity, version)?.bookkeeping_key(what))
 }
 
 impl Notes {
@@ -161,23 +161,44 @@ impl Notes {
         Ok(entries.into_iter().map(|entry| entry?.origin).collect())
     }
 
+    /// The digest of the settings that shaped the rows of a key version.
+    pub(crate) async fn shape(&self, projection: &Projection, version: u32) -> Result<Option<u64>> {
+        let shape = self.read_value(projection_key(projection, version, "shape")?).await?;
+        Ok(shape.and_then(|shape| shape.parse().ok()))
+    }
+
     /// Whether the stored rows were shaped by other settings. The first to ask sets them.
     pub(crate) async fn has_other_shape(&self, projection: &Projection) -> Result<bool> {
-        match self.read_value(projection_key(projection, "shape")?).await? {
-            Some(shape) => Ok(shape != projection.shape.to_string()),
-            None => self.set_shape(projection).await.map(|()| false),
+        let mut has_other_shape = false;
+        for version in projection.generations.written() {
+            match self.shape(projection, version).await? {
+                Some(shape) => has_other_shape |= shape != projection.shape(version),
+                None => self.set_shape_of(projection, version).await?,
+            }
         }
+        Ok(has_other_shape)
     }
 
     pub(crate) async fn set_shape(&self, projection: &Projection) -> Result<()> {
-        self.set(&projection_key(projection, "shape")?, &projection.shape.to_string(), None).await
+        for version in projection.generations.written() {
+            self.set_shape_of(projection, version).await?;
+        }
+        Ok(())
     }
 
-    pub(crate) async fn is_adopted(&self, projection: &Projection) -> Result<bool> {
-        Ok(self.read_value(projection_key(projection, "adopted")?).await?.is_some())
+    async fn set_shape_of(&self, projection: &Projection, version: u32) -> Result<()> {
+        let shape = projection.shape(version).to_string();
+        self.set(&projection_key(projection, version, "shape")?, &shape, None).await
+    }
+
+    pub(crate) async fn is_adopted(&self, projection: &Projection, version: u32) -> Result<bool> {
+        Ok(self.read_value(projection_key(projection, version, "adopted")?).await?.is_some())
     }
 
     pub(crate) async fn set_adopted(&self, projection: &Projection) -> Result<()> {
-        self.set(&projection_key(projection, "adopted")?, "true", None).await
+        for version in projection.generations.written() {
+            self.set(&projection_key(projection, version, "adopted")?, "true", None).await?;
+        }
+        Ok(())
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ifnewer_store::{Checkpoint, Claim, Log};
 
-use super::{Doubt, Memo, Topic};
+use super::{Backfill, Doubt, Memo, Topic};
 use crate::lifetime::age;
 use crate::lock;
 use crate::vitals::LIVE_WITHIN;
@@ -53,6 +53,7 @@ pub(crate) struct Partition {
     may_resume: AtomicBool,
     revoked: AtomicBool,
     is_noted: AtomicBool,
+    is_filling: AtomicBool,
     /// The hash of the last record's key, if that record was a delete event.
     just_deleted: Mutex<Option<u64>>,
 }
@@ -84,6 +85,7 @@ impl Partition {
             may_resume,
             revoked,
             is_noted,
+            is_filling: false.into(),
             just_deleted,
         })
     }
@@ -96,6 +98,43 @@ impl Partition {
         }
         next.freshen(self.fresh_ms());
         next
+    }
+
+    /// A reading beside this one, for the key versions of `backfill` alone.
+    pub(crate) fn filling(
+        &self,
+        backfill: &Backfill,
+        start: u64,
+        pass: Pass,
+        is_compacted: bool,
+    ) -> Arc<Self> {
+        let reading = Self::new(self.topic.only(&backfill.versions), self.number, start, pass);
+        let (skipped, rebuild_until) = (self.memo().skipped.clone(), Some(backfill.until));
+        if let Some(custody) = self.custody.get() {
+            let memo = Memo { skipped, rebuild_until, ..Memo::default() };
+            let start = Checkpoint { offset: start, time_ms: 0 };
+            reading.take_up(custody.claim.clone(), start, memo, is_compacted);
+        }
+        reading.is_filling.store(true, Relaxed);
+        reading
+    }
+
+    pub(super) fn is_filling(&self) -> bool {
+        self.is_filling.load(Relaxed)
+    }
+
+    /// Leaves a merge at `offset` to the backfill, if that has yet to finish this key version.
+    pub(super) fn defers(&self, version: u32, offset: u64) -> bool {
+        let mut memo = self.memo();
+        let backfill =
+            memo.backfill.as_mut().filter(|it| !it.is_done() && it.versions.contains(&version));
+        backfill.map(|backfill| backfill.until = backfill.until.max(offset + 1)).is_some()
+    }
+
+    /// Whether this is `earlier`, or follows it with no loss between.
+    pub(crate) fn continues(&self, earlier: &Self) -> bool {
+        let claims = self.claim().zip(earlier.claim());
+        self.log == earlier.log && claims.is_some_and(|(a, b)| std::ptr::eq(a, b) && !a.is_void())
     }
 
     /// Makes this a group member's reading, which has claimed its checkpoint at `start`.

@@ -23,7 +23,7 @@ pub(crate) async fn next_page(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>
     Ok(page.map(|keys| keys.into_iter().filter(|key| !Keyspace::is_bookkeeping(key)).collect()))
 }
 
-pub(super) async fn next_page_of_any(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
+pub(crate) async fn next_page_of_any(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
     let mut outage = Outage::default();
     loop {
         match scan.next_page().await {
@@ -88,6 +88,7 @@ impl<'a> Sweeper<'a> {
         let (mut scan, mut removed) = (store.scan(self.keyspace.prefix()), 0);
         while let Some(page) = next_page(&mut scan).await? {
             let mut keys: Vec<&str> = page.iter().map(String::as_str).collect();
+            keys.retain(|key| self.job.projection.owns(self.keyspace, key));
             while !keys.is_empty() {
                 let entries = persist(None, || store.entries(&keys)).await?;
                 self.evict_loaded(&keys, &entries).await?;

@@ -1,5 +1,6 @@
 //! What a source and the writer share about a topic.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -8,6 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ifnewer_store::{Keyspace, Log};
 
+use crate::generations::Generation;
 use crate::lifetime::millis;
 use crate::projection::Projection;
 
@@ -15,12 +17,20 @@ pub(crate) struct Topic {
     pub name: String,
     /// Tells this topic from an earlier one of the same name.
     pub id: String,
+    /// One for each key version, oldest first.
     pub keyspaces: Vec<Keyspace>,
-    /// Which of the projection's mappings applies.
-    pub mapping: usize,
+    /// In the same order.
+    pub lanes: Vec<Lane>,
     tombstone_ttl_ms: AtomicI64,
     /// Redis has lost rows that the topic cannot bring back.
     pub(super) is_incomplete: AtomicBool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Lane {
+    pub generation: Arc<Generation>,
+    /// Which of the projection's mappings applies.
+    pub mapping: usize,
 }
 
 impl Topic {
@@ -31,13 +41,13 @@ impl Topic {
         id: String,
         kept: Option<Duration>,
     ) -> Result<Arc<Self>> {
-        let ((keyspaces, mapping), ttl) =
-            (projection.claim(name)?, projection.settings.tombstone_ttl(kept));
+        let ((keyspaces, lanes), ttl) =
+            (projection.lanes(name)?, projection.settings.tombstone_ttl(kept));
         Ok(Arc::new(Self {
             name: name.to_owned(),
             id,
             keyspaces,
-            mapping,
+            lanes,
             tombstone_ttl_ms: millis(ttl).into(),
             is_incomplete: false.into(),
         }))
@@ -49,10 +59,29 @@ impl Topic {
             id: name.clone(),
             name,
             keyspaces: Vec::new(),
-            mapping: 0,
+            lanes: Vec::new(),
             tombstone_ttl_ms: 0.into(),
             is_incomplete: false.into(),
         }
+    }
+
+    /// The same topic, feeding only these key versions.
+    pub(crate) fn only(&self, versions: &BTreeSet<u32>) -> Arc<Self> {
+        let both = self.keyspaces.iter().cloned().zip(self.lanes.iter().cloned());
+        let (keyspaces, lanes) = both.filter(|(it, _)| versions.contains(&it.version())).unzip();
+        let (id, tombstone_ttl_ms) = (self.id.clone(), self.tombstone_ttl_ms.load(Relaxed).into());
+        Arc::new(Self {
+            id,
+            keyspaces,
+            lanes,
+            tombstone_ttl_ms,
+            ..Self::unprojected(self.name.clone())
+        })
+    }
+
+    /// The keyspace of the newest key version that is written.
+    pub(crate) fn newest(&self) -> &Keyspace {
+        &self.keyspaces[self.lanes.iter().rposition(|it| it.generation.takes_rows()).unwrap_or(0)]
     }
 
     pub(crate) fn log(&self, partition: i32) -> Log {

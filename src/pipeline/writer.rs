@@ -1,18 +1,18 @@
 //! Applies one batch to the store.
 
-use std::borrow::Cow;
 use std::sync::Mutex;
 use std::time::Instant;
 
 use anyhow::Result;
 use foldhash::HashMap;
 use ifnewer_connectors::{Connector, DecodeError};
-use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace, Outcome, Write};
+use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace};
 
 use super::bad::Reported;
 use super::batch::{Batch, Chain};
 use super::certify::check_claims;
 use super::schemes::Schemes;
+use super::send::{Target, send};
 use super::{Fate, Floor, Input, KeyState, Kind, Notes, OnBad, Refusal, Sweeper, bad, snapshot};
 use crate::job::Job;
 use crate::lifetime::now_ms;
@@ -27,15 +27,6 @@ pub(super) struct Writer<'j> {
     reported: Mutex<Reported>,
     schemes: Schemes,
     floors: Mutex<HashMap<Keyspace, Floor>>,
-}
-
-/// What a key should hold after its steps.
-struct Target<'a> {
-    chain: &'a Chain,
-    step: usize,
-    value: Option<Cow<'a, str>>,
-    evicts: bool,
-    condition: Condition<'a>,
 }
 
 impl<'j> Writer<'j> {
@@ -74,12 +65,12 @@ impl<'j> Writer<'j> {
             floors = now;
             batch.steps.iter_mut().for_each(|step| step.fate = None);
         }
-        for step in
-            batch.steps.iter().filter(|step| step.item.keyspace == 0 && !self.job.is_dry_run)
-        {
+        for step in batch.steps.iter().filter(|_| !self.job.is_dry_run) {
             // One topic's snapshot says nothing about the rows of another.
-            if let (Kind::Snapshot(edge), false) =
-                (step.item.kind, self.job.projection.merges_topics())
+            if let Kind::Snapshot(edge) = step.item.kind
+                && !self.job.projection.merges_topics()
+                && !step.partition.is_filling()
+                && step.keyspace() == step.partition.topic.newest()
             {
                 let target = self.job.projection.target_of(&step.partition.topic.name);
                 snapshot::note(&self.notes, step.keyspace(), edge, &step.item.origin, &target)
@@ -100,16 +91,17 @@ impl<'j> Writer<'j> {
     async fn prepare(&self, batch: &Batch<'_>) -> Result<bool> {
         let new: Vec<_> = batch.partitions().filter(|partition| partition.needs_noting()).collect();
         self.notes.add_logs(new.into_iter()).await?;
-        let mut has_truncated = false;
-        for step in &batch.steps {
-            if let Kind::Truncate { sent_us } = step.item.kind {
-                let sweeper =
-                    Sweeper::new(self.job, step.keyspace(), step.partition.tombstone_ttl());
-                sweeper.truncate(step.item.origin, sent_us).await?;
-                has_truncated = true;
-            }
+        let truncates = batch.steps.iter().filter_map(|step| match step.item.kind {
+            Kind::Truncate { sent_us } => Some((step, sent_us)),
+            _ => None,
+        });
+        let mut truncates: Vec<_> = truncates.collect();
+        truncates.sort_by_key(|(step, _)| step.stage(false));
+        for (step, sent_us) in &truncates {
+            let sweeper = Sweeper::new(self.job, step.keyspace(), step.partition.tombstone_ttl());
+            sweeper.truncate(step.item.origin, *sent_us).await?;
         }
-        Ok(has_truncated)
+        Ok(!truncates.is_empty())
     }
 
     fn known_floors(&self, keyspaces: &[&Keyspace]) -> Option<Vec<Floor>> {
@@ -166,13 +158,11 @@ impl<'j> Writer<'j> {
                         repeats.extend(stored.as_ref().filter(is_repeat).map(|_| last.key));
                         targets.extend(self.resolve(batch, chain, stored.as_ref(), missed, now_ms))
                     }
-                    Err(conflict) => batch
-                        .faults
-                        .push(batch.steps[chain.first].fault(Refusal::Conflict(*conflict))),
+                    Err(conflict) => batch.refuse(chain, *conflict),
                 }
             }
             let is_done = if batch.faults.is_empty() {
-                self.send(batch, &targets, &repeats, now_ms).await?
+                send(self.job, batch, targets, &repeats, now_ms).await?
             } else {
                 chains.iter().for_each(|chain| batch.settle(chain, None));
                 false
@@ -216,6 +206,7 @@ impl<'j> Writer<'j> {
                 partition: step.partition,
                 is_below_floor: step.is_below_floor,
                 renews: step.renews(),
+                rewrites: step.rewrites,
             };
             match state.apply(input, &self.connector) {
                 Ok(stale @ Fate::Stale(_)) => step.fate = Some(stale),
@@ -253,51 +244,5 @@ impl<'j> Writer<'j> {
             evicts: state.is_evicted,
             condition,
         })
-    }
-
-    /// Says whether every target was settled.
-    async fn send(
-        &self,
-        batch: &mut Batch<'_>,
-        targets: &[Target<'_>],
-        repeats: &[&str],
-        now_ms: i64,
-    ) -> Result<bool> {
-        if self.job.is_dry_run {
-            return Ok(true);
-        }
-        let writes = targets.iter().map(|target| {
-            let step = &batch.steps[target.step];
-            let write = step.item.write(
-                step.key,
-                target.value.as_deref(),
-                target.condition,
-                step.tombstone_ttl(now_ms),
-                now_ms,
-            );
-            self.job.projection.settings.with_cache_ttl(Write { evicts: target.evicts, ..write })
-        });
-        let writes: Vec<_> = writes.collect();
-        let Job { projection, store, .. } = self.job;
-        let write = || projection.meter.time_redis(store.write_and_announce(&writes, repeats));
-        let outcomes = self.job.in_time(persist(None, write)).await??;
-
-        let mut is_done = true;
-        for (Target { chain, .. }, outcome) in targets.iter().zip(outcomes) {
-            match outcome {
-                Ok(Outcome::Written) => {}
-                Ok(Outcome::Stale(current)) if !chain.needs_stored => {
-                    batch.settle(chain, Some(Fate::Stale(current)))
-                }
-                outcome => {
-                    batch.faults.extend(outcome.err().map(|conflict| {
-                        batch.steps[chain.first].fault(Refusal::Conflict(conflict))
-                    }));
-                    batch.settle(chain, None);
-                    is_done = false;
-                }
-            }
-        }
-        Ok(is_done)
     }
 }

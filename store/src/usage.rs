@@ -33,6 +33,15 @@ impl Usage {
     }
 }
 
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, mut more: Self) {
+        self.fields()
+            .into_iter()
+            .zip(more.fields())
+            .for_each(|((_, sum), (_, more))| *sum += *more);
+    }
+}
+
 /// The hash of the step that is `ago`.
 fn key(keyspace: &Keyspace, ago: Duration) -> String {
     let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(ago);

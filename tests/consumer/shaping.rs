@@ -78,13 +78,13 @@ fn a_truncate_spares_other_keys_under_a_templates_prefix() {
         "[projections.profile]\ntopics = '{}'\nconnector = 'debezium'\nnamespace = 'shop'\nkey = 'user:{{id}}:profile'",
         topics[1].name
     );
-    let product = Product::on(&topics[0].name, &format!("key = 'user:{{id}}'\n{other}"));
+    let product = Product::on(&topics[0].name, &format!("key = 'user:{{id}}:row'\n{other}"));
     topics[0].send(&users.put_all(1..3).news());
     topics[1].send(&profiles.put(1).news());
     product.until_end().finish();
     topics[0].send(&users.truncate().put(3).news());
     product.until_end().finish();
-    assert_eq!(product.rows_at("user:").into_keys().collect::<Vec<_>>(), ["1:profile", "3"]);
+    assert_eq!(product.rows_at("user:").into_keys().collect::<Vec<_>>(), ["1:profile", "3:row"]);
     assert_mentions(&product.start(&["get", "profile", "1"]).finish(), &["user:1:profile"]);
 }
 

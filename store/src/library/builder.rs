@@ -143,4 +143,3 @@ async fn eviction_problem(store: &Store, rules: &Rules) -> Result<Option<String>
             .into()
     }))
 }
-

@@ -5,6 +5,7 @@ mod caches;
 mod copies;
 mod leases;
 mod messages;
+mod migrations;
 mod observing;
 mod policies;
 mod races;

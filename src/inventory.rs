@@ -1,0 +1,137 @@
+//! Counts the keys of each namespace, entity and key version.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use ifnewer_store::{Footprint, Keyspace};
+use serde::Serialize;
+
+use crate::outage::persist;
+use crate::projection::Projection;
+use crate::walk::Walk;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Family {
+    pub namespace: String,
+    pub entity: String,
+    pub attribute: Option<String>,
+    /// The keys of a template have none.
+    pub key_version: Option<u32>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Stock {
+    pub live: u64,
+    pub tombstones: u64,
+    /// With the siblings.
+    pub bytes: u64,
+    pub biggest: Vec<Big>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Big {
+    pub key: String,
+    pub bytes: u64,
+}
+
+/// A [`Family`] that borrows its names.
+type Names<'a> = (&'a str, &'a str, Option<&'a str>, Option<u32>);
+
+pub(crate) struct Inventory<'a> {
+    pub projections: &'a [Arc<Projection>],
+    /// Only the keys of this namespace.
+    pub namespace: Option<&'a str>,
+    /// How many of the biggest keys are named.
+    pub top: usize,
+}
+
+impl Inventory<'_> {
+    pub(crate) async fn take(&self, walk: &Walk<'_>) -> Result<BTreeMap<Family, Stock>> {
+        let mut stocks = BTreeMap::<Family, Stock>::new();
+        let count = async |page: Vec<String>| {
+            let named = page.iter().filter_map(|key| {
+                let sibling_of = Keyspace::sibling_of(key);
+                Some((self.names(sibling_of.unwrap_or(key))?, key.as_str(), sibling_of.is_some()))
+            });
+            let mut named: Vec<_> = named.collect();
+            named.sort_unstable_by_key(|(names, ..)| *names);
+            let keys: Vec<_> = named.iter().map(|(_, key, _)| *key).collect();
+            let mut footprints = persist(None, || walk.store.footprints(&keys)).await?.into_iter();
+            for run in named.chunk_by(|a, b| a.0 == b.0) {
+                let (namespace, entity, attribute, key_version) = run[0].0;
+                let (namespace, entity) = (namespace.to_owned(), entity.to_owned());
+                let family =
+                    Family { namespace, entity, attribute: attribute.map(Into::into), key_version };
+                let stock = stocks.entry(family).or_default();
+                for (&(_, key, is_sibling), footprint) in run.iter().zip(&mut footprints) {
+                    footprint.into_iter().for_each(|it| stock.add(key, is_sibling, it, self.top));
+                }
+            }
+            Ok(())
+        };
+        let has_templates = self.projections.iter().any(|it| it.template.is_some());
+        walk.over(self.namespace.filter(|_| !has_templates).unwrap_or(""), count).await?;
+        Ok(stocks)
+    }
+
+    /// A key does not show where its namespace ends or whether an attribute follows, so the
+    /// configuration is asked first.
+    fn names<'a>(&'a self, key: &'a str) -> Option<Names<'a>> {
+        let names = match Keyspace::parse(key) {
+            Some(parsed) => {
+                let entity_in = |it: &'a Projection| {
+                    parsed.path.strip_prefix(&it.settings.namespace)?.strip_prefix(':')
+                };
+                let known = self.projections.iter().filter_map(|it| Some((&**it, entity_in(it)?)));
+                let entity = known.clone().map(|(_, entity)| entity).min_by_key(|it| it.len());
+                let entity = entity.or_else(|| Some(parsed.path.split_once(':')?.1))?;
+                let attributes = known
+                    .filter(|(it, entity)| it.only_entity().is_none_or(|own| own == *entity))
+                    .filter_map(|(it, _)| it.settings.attribute.as_deref());
+                let first = parsed.id.split_once(':').map(|(first, _)| first);
+                let namespace = &parsed.path[..parsed.path.len() - entity.len() - 1];
+                (
+                    namespace,
+                    entity,
+                    attributes.into_iter().find(|it| Some(*it) == first),
+                    Some(parsed.version),
+                )
+            }
+            None => {
+                let fits = |it: &&Arc<Projection>| {
+                    it.template.as_ref().is_some_and(|template| template.fits(key))
+                };
+                let projection = self
+                    .projections
+                    .iter()
+                    .find(fits)
+                    .filter(|_| !Keyspace::is_bookkeeping(key))?;
+                (&*projection.settings.namespace, &*projection.entity, None, None)
+            }
+        };
+        self.namespace.is_none_or(|wanted| wanted == names.0).then_some(names)
+    }
+}
+
+impl Stock {
+    fn add(
+        &mut self,
+        key: &str,
+        is_sibling: bool,
+        Footprint { bytes, has_value }: Footprint,
+        top: usize,
+    ) {
+        self.bytes += bytes;
+        // The sibling of a live row has a value, or else is the fence of one that expires.
+        self.tombstones += u64::from(!has_value);
+        if has_value && !is_sibling {
+            self.live += 1;
+            let place = self.biggest.partition_point(|big| big.bytes >= bytes);
+            if place < top {
+                self.biggest.insert(place, Big { key: key.to_owned(), bytes });
+                self.biggest.truncate(top);
+            }
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! Gives a new key version what the topic cannot: the last prune, and the rows whose records have
+//! expired. Those come from the old keys, and keep their versions.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use ifnewer_store::{Entry, Keyspace, Log, Write};
+use tracing::{info, warn};
+
+use super::reshape::Reshape;
+use crate::job::Job;
+use crate::kafka::Survey;
+use crate::lifetime::now_ms;
+use crate::outage::persist;
+use crate::pipeline::{Floor, Partition, Sweeper, Topic, next_page};
+
+/// For these partitions, each with its new key versions.
+pub(crate) async fn inherit(
+    job: &Job,
+    survey: &Survey,
+    heirs: &[(&Partition, &BTreeSet<u32>)],
+) -> Result<()> {
+    let current: Vec<_> = survey.stretches.iter().map(|it| it.topic.log(it.number)).collect();
+    let mut done = Vec::new();
+    for &(partition, versions) in heirs {
+        let topic = &*partition.topic;
+        if done.contains(&(&topic.name, versions)) {
+            continue;
+        }
+        done.push((&topic.name, versions));
+        let siblings =
+            heirs.iter().filter(|(it, own)| it.topic.name == topic.name && *own == versions);
+        let own: Vec<_> = siblings.map(|(it, _)| it.log).collect();
+        let has_expired = survey
+            .stretches
+            .iter()
+            .zip(&current)
+            .any(|(it, log)| own.contains(log) && it.earliest > 0);
+        let is_compacted = survey.compacted_logs().contains(&partition.log);
+        let estate = Estate { job, topic, versions, own, current: &current, has_expired };
+        estate.settle(is_compacted).await?;
+    }
+    Ok(())
+}
+
+struct Estate<'a> {
+    job: &'a Job,
+    topic: &'a Topic,
+    versions: &'a BTreeSet<u32>,
+    /// The logs whose keys this consumer copies, and all that still exist.
+    own: Vec<Log>,
+    current: &'a [Log],
+    has_expired: bool,
+}
+
+impl Estate<'_> {
+    async fn settle(&self, is_compacted: bool) -> Result<()> {
+        let (notes, keyspaces, projection) =
+            (self.job.notes(), &self.topic.keyspaces, &self.job.projection);
+        let is_new = |at: &usize| self.versions.contains(&keyspaces[*at].version());
+        let (new, old): (Vec<_>, Vec<_>) = (0..keyspaces.len()).partition(is_new);
+        let old = old.into_iter().rfind(|&at| self.topic.lanes[at].generation.takes_removals());
+        let (mut lacks_rows, mut floor) = (self.has_expired, Floor::default());
+        if let Some(old) = old.map(|at| &keyspaces[at]) {
+            floor = Floor::read_all(&notes, &[old]).await?[0];
+            lacks_rows |= notes.is_adopted(projection, old.version()).await?
+                || notes.has_logs_besides(old, self.current).await?;
+        }
+        for &new in &new {
+            if let Some(before_ms) = floor.pruned_before_ms() {
+                notes.set_pruned(&keyspaces[new], before_ms).await?;
+            }
+            // On a compacted topic, the base of a row's last change may be gone.
+            let has_copied = match old.filter(|_| lacks_rows || is_compacted) {
+                Some(old) => self.copy(old, new).await?,
+                None => false,
+            };
+            let is_lacking = lacks_rows && !has_copied || floor.incomplete_since_ms().is_some();
+            if is_lacking
+                && !projection.settings.is_cache()
+                && !projection.settings.allow_partial_view
+            {
+                ensure!(
+                    !projection.folds,
+                    "neither the topic nor the old keys have all that was folded"
+                );
+                notes.set_incomplete(&self.topic.only(self.versions)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn reshape(&self, old: usize, new: usize) -> Result<Option<Reshape>> {
+        let (projection, Topic { keyspaces, lanes, .. }) = (&self.job.projection, self.topic);
+        let [from, to] = [old, new].map(|at| keyspaces[at].version());
+        let mapping = |at: usize| &projection.mappings.all[lanes[at].mapping];
+        Ok(if self.job.notes().shape(projection, from).await? != Some(projection.shape(from)) {
+            None
+        } else if projection.shape(from) == projection.shape(to)
+            && mapping(new).expires_at.is_none()
+        {
+            Some(Reshape::none())
+        } else if projection.settings.attribute.is_some() {
+            None
+        } else {
+            Reshape::new(mapping(old), mapping(new))
+        })
+    }
+
+    /// Says whether every row could be copied.
+    async fn copy(&self, old: usize, new: usize) -> Result<bool> {
+        let (store, [from, to]) = (&self.job.store, [old, new].map(|at| &self.topic.keyspaces[at]));
+        let Some(mut reshape) = self.reshape(old, new).await? else {
+            warn!(
+                "{}* cannot be filled from {}*, whose mapping has changed or left out what it needs",
+                to.prefix(),
+                from.prefix()
+            );
+            return Ok(false);
+        };
+        let (mut scan, mut copied, mut refused) = (store.scan(from.prefix()), 0, 0);
+        while let Some(mut page) = next_page(&mut scan).await? {
+            page.retain(|key| self.job.projection.owns(from, key));
+            let keys: Vec<_> = page.iter().map(String::as_str).collect();
+            let mut rows = Vec::new();
+            for (key, entry) in keys.iter().zip(persist(None, || store.entries(&keys)).await?) {
+                let Some(mut entry) = entry.ok().flatten().filter(|it| self.is_own(it)) else {
+                    continue;
+                };
+                match entry.value.take().map(|value| reshape.apply(value)) {
+                    Some(Ok(Some((value, expiry)))) => {
+                        let id = &key[from.prefix().len()..];
+                        rows.push((to.key(id), Entry { value: Some(value), ..entry }, expiry, id));
+                    }
+                    Some(Err(_)) => refused += 1,
+                    _ => {}
+                }
+            }
+            let writes = rows
+                .iter()
+                .filter_map(|(key, entry, expiry, id)| self.write(key, entry, *expiry, id));
+            let writes: Vec<_> = writes.collect();
+            copied += self.job.in_time(persist(None, || store.write(&writes))).await??.len();
+        }
+        self.sweep(to).await?;
+        info!(
+            "{copied} rows were copied from {}* to {}*, and {refused} could not be",
+            from.prefix(),
+            to.prefix()
+        );
+        Ok(refused == 0)
+    }
+
+    /// The holder of partition 0 takes the rows that no partition has written.
+    fn is_own(&self, entry: &Entry) -> bool {
+        let log = entry.origin.map(|origin| origin.log()).filter(|log| self.current.contains(log));
+        self.own.contains(&log.unwrap_or(self.topic.log(0)))
+    }
+
+    /// None for a row that has expired.
+    fn write<'a>(
+        &self,
+        key: &'a str,
+        entry: &'a Entry,
+        expiry: Option<i64>,
+        id: &str,
+    ) -> Option<Write<'a>> {
+        let settings = &self.job.projection.settings;
+        let expiry = expiry.or_else(|| settings.expiry_ms(id, entry.origin.as_ref()?));
+        let left = expiry.map(|expiry| u64::try_from(expiry - now_ms())).transpose().ok()?;
+        let (ttl, fence) = (left.map(Duration::from_millis), self.topic.tombstone_ttl());
+        Some(settings.with_cache_ttl(Write { ttl, fence, ..entry.write_to(key) }))
+    }
+
+    /// A TRUNCATE may have swept the new keys between the reading of a row and its writing.
+    async fn sweep(&self, keyspace: &Keyspace) -> Result<()> {
+        let floor = Floor::read_all(&self.job.notes(), &[keyspace]).await?[0];
+        if floor.is_above(&Floor::default()) {
+            Sweeper::new(self.job, keyspace, self.topic.tombstone_ttl()).sweep(&floor).await?;
+        }
+        Ok(())
+    }
+}
