@@ -57,8 +57,7 @@ EOF
         --config kafka.properties --cluster-id "ifnewer-${ports[PLAINTEXT]}" \
         --add-scram "SCRAM-SHA-256=[name=reader,password=$password]" \
         --add-scram "SCRAM-SHA-512=[name=reader,password=$password]"
-    launch kafka KILL "${JAVA[@]}" -Xms512m -Xmx1g kafka.Kafka kafka.properties
-    await kafka grep -q 'Kafka Server started' kafka.log
+    serve_kafka
     variable KAFKA_BROKERS "127.0.0.1:${ports[PLAINTEXT]}"
     for name in SSL MTLS SASL_PLAINTEXT SASL_SSL RELAYED; do
         variable "KAFKA_$name" "127.0.0.1:${ports[$name]}"
@@ -66,6 +65,17 @@ EOF
     variable KAFKA_PASSWORD "$password"
     variable KAFKA_CERTIFICATES "$PWD"
     variable KAFKA_CLASSPATH "$JARS/*"
+}
+
+serve_kafka() {
+    launch kafka KILL "${JAVA[@]}" -Xms512m -Xmx1g kafka.Kafka kafka.properties
+    await kafka grep -q 'Kafka Server started' kafka.log
+}
+
+revive_kafka() {
+    # The broker cannot register again until its last session has run out.
+    printf '%s\n' broker.session.timeout.ms=2000 broker.heartbeat.interval.ms=250 >>kafka.properties
+    serve_kafka
 }
 
 install_connect() {

@@ -67,3 +67,16 @@ stop_all() {
         while running "$file"; do sleep 0.05; done
     done
 }
+
+# kill_with_children NAME: SIGKILL, as if the machine had lost its processes but not its files.
+kill_with_children() {
+    local pid children
+    running "$1.pid" || die "$1 is not running"
+    read -r pid _ <"$1.pid"
+    kill -s STOP "$pid"
+    mapfile -t children < <(grep -lsxE "PPid:\s+$pid" /proc/[0-9]*/status | cut -d/ -f3)
+    for pid in "${children[@]}" "$pid"; do
+        kill -s KILL "$pid"
+        while [[ -n $(start_time "$pid") ]]; do sleep 0.02; done
+    done
+}

@@ -7,6 +7,8 @@ mod sentinels;
 mod server;
 mod shards;
 
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 pub use process::Process;
@@ -15,11 +17,20 @@ pub use sentinels::Sentinels;
 pub use server::{Flavour, Redis, free_port};
 pub use shards::Shards;
 
-const PATIENCE: Duration = Duration::from_secs(90);
+/// How long any wait may last. `TEST_PATIENCE` gives more seconds to a busy machine.
+pub fn patience() -> Duration {
+    Duration::from_secs(
+        std::env::var("TEST_PATIENCE").map_or(90, |seconds| seconds.parse().unwrap()),
+    )
+}
+
+/// Set by a test binary that starts servers of its own, in place of those in the environment.
+pub static OWN_SERVICES: OnceLock<BTreeMap<String, String>> = OnceLock::new();
 
 /// A variable that `scripts/services up` prints.
 pub fn service(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| {
+    let own = OWN_SERVICES.get().and_then(|own| own.get(name).cloned());
+    own.or(std::env::var(name).ok()).unwrap_or_else(|| {
         panic!("{name} is not set: run scripts/test, or eval \"$(scripts/services up)\" first")
     })
 }
@@ -31,11 +42,11 @@ pub fn unique(prefix: &str) -> String {
 
 /// Retries until `attempt` succeeds, and panics with its last error if it never does.
 pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + patience();
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(why) => assert!(Instant::now() < deadline, "after {PATIENCE:?}: {why}"),
+            Err(why) => assert!(Instant::now() < deadline, "after {:?}: {why}", patience()),
         }
         std::thread::sleep(Duration::from_millis(50));
     }

@@ -37,9 +37,18 @@ impl Process {
     }
 
     pub fn assert_running(&mut self) {
-        if let Some(status) = self.child.try_wait().unwrap() {
+        if let Some(status) = self.status() {
             panic!("{} ended by itself with {status}", self.program);
         }
+    }
+
+    /// How it ended, if it has.
+    pub fn status(&mut self) -> Option<ExitStatus> {
+        self.child.try_wait().unwrap()
+    }
+
+    pub fn await_end(&mut self) -> ExitStatus {
+        eventually(|| self.status().ok_or(format!("{} is still running", self.program)))
     }
 
     /// Sends a signal, named as `kill` names it.
@@ -69,10 +78,7 @@ impl Process {
     }
 
     fn exit_with(mut self, code: i32) -> String {
-        let status: ExitStatus = eventually(|| {
-            let status = self.child.try_wait().unwrap();
-            status.ok_or(format!("{} is still running", self.program))
-        });
+        let status = self.await_end();
         assert_eq!(status.code(), Some(code), "{} ended with {status}", self.program);
         self.output()
     }

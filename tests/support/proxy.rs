@@ -1,6 +1,6 @@
 //! A TCP proxy that can be cut, go silent or lose replies.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
@@ -17,12 +17,15 @@ enum Mode {
     Cut,
     Silent,
     NoReplies,
+    NoRepliesAfter(&'static str),
 }
 
 #[derive(Default)]
 struct State {
     mode: Mode,
     clients: HashMap<usize, TcpStream>,
+    /// The connections whose replies are lost from now on.
+    marked: HashSet<usize>,
     swallowed: usize,
 }
 
@@ -69,6 +72,11 @@ impl Proxy {
         self.state.lock().unwrap().mode = Mode::NoReplies;
     }
 
+    /// The same, on each connection from its first request that holds `text`.
+    pub fn drop_replies_after(&self, text: &'static str) {
+        self.state.lock().unwrap().mode = Mode::NoRepliesAfter(text);
+    }
+
     /// A connection that has lost bytes stays silent in that direction, until it is cut.
     pub fn mend(&self) {
         self.state.lock().unwrap().mode = Mode::Open;
@@ -85,7 +93,13 @@ fn relay(state: &Mutex<State>, link: usize, mut from: TcpStream, mut to: TcpStre
     let (mut buffer, mut losing) = (vec![0; 1 << 16], false);
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         let mut state = state.lock().unwrap();
-        losing |= state.mode == Mode::Silent || replies && state.mode == Mode::NoReplies;
+        if let (Mode::NoRepliesAfter(text), false) = (state.mode, replies)
+            && memchr::memmem::find(&buffer[..length], text.as_bytes()).is_some()
+        {
+            state.marked.insert(link);
+        }
+        losing |= state.mode == Mode::Silent
+            || replies && (state.mode == Mode::NoReplies || state.marked.contains(&link));
         state.swallowed += if losing { length } else { 0 };
         drop(state);
         if !losing && to.write_all(&buffer[..length]).is_err() {

@@ -23,8 +23,11 @@ impl Sentinels {
 
     /// The first node is the primary. `options` are for both nodes.
     pub fn start_as(flavour: Flavour, sentinels: usize, options: &[&str]) -> Self {
-        let nodes = [(); 2].map(|()| Redis::start_as(flavour, options));
-        let (name, port, quorum) = (Self::NAME, nodes[0].port, sentinels / 2 + 1);
+        Self::over([(); 2].map(|()| Redis::start_as(flavour, options)), flavour, sentinels)
+    }
+
+    pub fn over(nodes: [Redis; 2], flavour: Flavour, sentinels: usize) -> Self {
+        let (name, port, quorum) = (Self::NAME, nodes[0].public_port(), sentinels / 2 + 1);
         nodes[1].run::<()>(&["REPLICAOF", "127.0.0.1", &port.to_string()]);
         nodes[1].await_copy_of(&nodes[0]);
         let configuration = format!(
@@ -34,10 +37,19 @@ impl Sentinels {
         );
         let sentinels = (0..sentinels).map(|_| Redis::sentinel(flavour, &configuration)).collect();
         let rig = Self { nodes, sentinels };
-        let debug: Vec<_> = ["SENTINEL", "DEBUG"].into_iter().chain(PERIODS.split(' ')).collect();
-        rig.sentinels.iter().for_each(|sentinel| sentinel.run(&debug));
-        rig.await_agreement();
+        rig.hurry();
         rig
+    }
+
+    pub fn restart_sentinel(&mut self, index: usize) {
+        self.sentinels[index].restart();
+        self.hurry();
+    }
+
+    fn hurry(&self) {
+        let debug: Vec<_> = ["SENTINEL", "DEBUG"].into_iter().chain(PERIODS.split(' ')).collect();
+        self.running().for_each(|sentinel| sentinel.run(&debug));
+        self.await_agreement();
     }
 
     /// The first sentinel's.
@@ -65,8 +77,10 @@ impl Sentinels {
         eventually(|| {
             let ports: Vec<_> =
                 self.running().map(|one| one.run::<(String, u16)>(&ask).1).collect();
-            let named =
-                self.nodes.iter().position(|node| ports.iter().all(|&port| port == node.port));
+            let named = self
+                .nodes
+                .iter()
+                .position(|node| ports.iter().all(|&port| port == node.public_port()));
             named.ok_or(format!("the sentinels name {ports:?}"))
         })
     }
@@ -96,7 +110,7 @@ impl Sentinels {
     /// Kills the primary, awaits its heir, which it returns, and brings the old one back as a replica.
     pub fn fail_over(&mut self) -> usize {
         let heir = self.promote_replica();
-        let port = self.nodes[heir].port.to_string();
+        let port = self.nodes[heir].public_port().to_string();
         self.nodes[1 - heir].restart_with(&["--replicaof", "127.0.0.1", &port]);
         self.nodes[1 - heir].await_copy_of(&self.nodes[heir]);
         self.await_agreement();
@@ -110,7 +124,7 @@ impl Sentinels {
         // Sentinels pass over a replica whose link has long been down. This resets that clock.
         let mut reset = redis::pipe();
         reset.atomic().cmd("REPLICAOF").arg(&["NO", "ONE"]);
-        reset.cmd("REPLICAOF").arg("127.0.0.1").arg(self.nodes[old].port);
+        reset.cmd("REPLICAOF").arg("127.0.0.1").arg(self.nodes[old].public_port());
         reset.exec(&mut self.nodes[1 - old].connect().unwrap()).unwrap();
         self.nodes[1 - old].resume_replicating();
         self.await_failover(old)

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{PATIENCE, Process, Shards, eventually, service, wait_for};
+use super::{Process, Proxy, Shards, eventually, patience, service, wait_for};
 
 /// The program that serves.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +33,7 @@ impl Flavour {
 pub struct Redis {
     pub port: u16,
     pub process: Option<Process>,
+    pub proxy: Option<Proxy>,
     flavour: Flavour,
     folder: TempDir,
     arguments: Vec<String>,
@@ -71,9 +72,23 @@ impl Redis {
 
     fn launch(flavour: Flavour, folder: TempDir, arguments: &[&str]) -> Self {
         let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-        let mut redis = Self { port: free_port(), process: None, flavour, folder, arguments };
+        let mut redis =
+            Self { port: free_port(), process: None, proxy: None, flavour, folder, arguments };
         redis.restart();
         redis
+    }
+
+    /// Starts a proxy, whose port the server gives to its cluster and its sentinels as its own.
+    pub fn hide_behind_proxy(&mut self) {
+        let port = self.proxy.insert(Proxy::to(self.address())).port.to_string();
+        for setting in ["cluster-announce-port", "replica-announce-port"] {
+            self.run::<()>(&["CONFIG", "SET", setting, &port]);
+            self.arguments.extend([format!("--{setting}"), port.clone()]);
+        }
+    }
+
+    pub fn public_port(&self) -> u16 {
+        self.proxy.as_ref().map_or(self.port, |proxy| proxy.port)
     }
 
     /// With SIGKILL. Only what `SAVE` wrote survives.
@@ -112,7 +127,7 @@ impl Redis {
 
     pub fn connect(&self) -> redis::RedisResult<redis::Connection> {
         let connection = redis::Client::open(self.url())?.get_connection()?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        connection.set_read_timeout(Some(patience()))?;
         Ok(connection)
     }
 

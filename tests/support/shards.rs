@@ -90,6 +90,16 @@ impl Shards {
         });
     }
 
+    /// Puts each node behind a proxy, and waits until no node tells clients of a way round one.
+    pub fn hide_behind_proxies(&mut self) {
+        self.nodes.iter_mut().for_each(Redis::hide_behind_proxy);
+        let knows_all = |node: &Redis| {
+            let known: String = node.run(&["CLUSTER", "NODES"]);
+            self.nodes.iter().all(|other| known.contains(&format!(":{}@", other.public_port())))
+        };
+        wait_for("the proxies to be known", || self.nodes.iter().all(knows_all));
+    }
+
     pub fn url(&self) -> String {
         self.nodes[0].url()
     }

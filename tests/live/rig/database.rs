@@ -123,7 +123,7 @@ impl Database {
     fn client(&self, database: &str, on_error: OnError) -> Command {
         let mut client;
         if self.engine == Engine::Postgres {
-            client = Command::new("psql");
+            client = Command::new(service("POSTGRES_CLIENT"));
             client.env("PGCLIENTENCODING", "UTF8");
             client.args(["--no-psqlrc", "--quiet", "--tuples-only", "--no-align"]);
             client.args(["--username", &self.user]);

@@ -42,15 +42,22 @@ impl Topic {
             .set("fetch.wait.max.ms", "50")
             .create()
             .unwrap();
-        let mut partitions = TopicPartitionList::new();
-        partitions.add_partition_range(name, 0, PARTITIONS - 1);
-        partitions.set_all_offsets(Offset::Beginning).unwrap();
-        reader.assign(&partitions).unwrap();
         Self { name: name.into(), admin, reader, records: Vec::new() }
+    }
+
+    pub fn delete(self) {
+        let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
+        block_on(self.admin.delete_topics(&[&self.name], &options)).unwrap().remove(0).unwrap();
     }
 
     /// Every record produced so far. Those of one key are in order.
     pub fn records(&mut self) -> &[Record] {
+        if self.reader.assignment().unwrap().count() == 0 {
+            let mut partitions = TopicPartitionList::new();
+            partitions.add_partition_range(&self.name, 0, PARTITIONS - 1);
+            partitions.set_all_offsets(Offset::Beginning).unwrap();
+            self.reader.assign(&partitions).unwrap();
+        }
         let end = self.len();
         wait_for("the topic's end", || {
             while self.records.len() < end

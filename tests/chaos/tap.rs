@@ -1,0 +1,116 @@
+//! Checks every write to one Redis server, as `MONITOR` shows it, against the table's history.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::{Arc, RwLock};
+use std::thread::{self, JoinHandle};
+
+use crate::history::{History, Row, State, Wrong};
+use crate::report::{self, Report};
+use crate::support::{Redis, eventually};
+
+pub const PREFIX: &str = "chaos:row:v1:";
+
+/// Lines of an id, a space and the key's content. One string is far quicker to receive than many.
+const DUMP: &str = "#!lua flags=no-writes,allow-cross-slot-keys
+    local lines = {}
+    for n, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do
+        lines[n] = key:sub(#ARGV[1] + 1) .. ' ' .. redis.call('GET', key) .. '\\n'
+    end
+    return table.concat(lines)";
+
+/// A node of a Cluster refuses for a while after its start.
+pub fn dump(node: &Redis) -> String {
+    eventually(|| node.try_run(&["EVAL", DUMP, "0", PREFIX]).map_err(|error| error.to_string()))
+}
+
+struct Tap {
+    history: Arc<RwLock<History>>,
+    report: Report,
+    port: u16,
+    /// By id, how far each key has come in its history.
+    places: Vec<usize>,
+}
+
+/// Starts from what the server holds, and follows it until it is killed.
+pub fn attach(node: &Redis, history: Arc<RwLock<History>>, report: Report) -> JoinHandle<()> {
+    let mut requests = redis::pipe();
+    requests.cmd("READONLY").cmd("EVAL").arg(&[DUMP, "0", PREFIX]).cmd("MONITOR");
+    let (mut replies, length): (_, usize) = eventually(|| {
+        let mut stream = TcpStream::connect(node.address()).unwrap();
+        // Redis serves what arrives together with no other client in between.
+        stream.write_all(&requests.get_packed_pipeline()).unwrap();
+        let mut replies = BufReader::with_capacity(1 << 18, stream);
+        let header = replies.by_ref().lines().nth(1).unwrap().unwrap();
+        Ok((replies, header[1..].parse().map_err(|_| header)?))
+    });
+    let mut held = vec![0; length + 2];
+    replies.read_exact(&mut held).unwrap();
+
+    let mut tap = Tap { history, report, port: node.port, places: Vec::new() };
+    thread::spawn(move || {
+        let held = String::from_utf8_lossy(&held[..length]).replace('"', "\\\"");
+        tap.check(held.lines(), "the start");
+        let mut line = String::new();
+        while replies.read_line(&mut line).is_ok() && line.ends_with('\n') {
+            tap.follow(line.trim_end());
+            line.clear();
+        }
+    })
+}
+
+impl Tap {
+    /// A line is like `+1.5 [0 lua] "SET" "chaos:row:v1:7" "{\"version\":…}"`.
+    fn follow(&mut self, line: &str) {
+        let Some((origin, command)) = line.split_once('"') else { return };
+        let (name, arguments) = command.split_once('"').unwrap();
+        // Each is an id, and all up to the next key.
+        let keys = || arguments.split(" \"chaos:row:v1:").skip(1);
+        match name {
+            // A key that moves here comes as a dump, in which its text stands uncompressed.
+            "SET" | "MSET" | "DEL" | "RESTORE-ASKING" => {
+                let writes = self.check(keys(), origin);
+                self.report.count(report::WRITES, writes);
+            }
+            "MIGRATE" => keys().for_each(|key| *place(&mut self.places, number(key).unwrap()) = 0),
+            "FLUSHALL" => self.places.clear(),
+            _ => {}
+        }
+    }
+
+    fn check<'a>(&mut self, writes: impl Iterator<Item = &'a str>, when: &str) -> usize {
+        let (history, mut count) = (self.history.read().unwrap(), 0);
+        for write in writes {
+            let (id, state) = (number(write).unwrap(), state(write));
+            let place = place(&mut self.places, id);
+            let before = *place;
+            if let Err(wrong) = history.advance(id, place, state) {
+                let kind =
+                    if wrong == Wrong::SteppedBack { report::STEPS_BACK } else { report::INVENTED };
+                let (port, real) = (self.port, history.of(id));
+                let detail = format_args!(
+                    "key {id} went from {:?} to {state:?} on port {port} at {when}: {write:.150}; its history is {real:?}",
+                    real.get(before).unwrap_or(&None),
+                );
+                self.report.violation(kind, 1, detail);
+            }
+            count += 1;
+        }
+        count
+    }
+}
+
+fn place(places: &mut Vec<usize>, id: usize) -> &mut usize {
+    places.resize(places.len().max(id + 1), 0);
+    &mut places[id]
+}
+
+fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+    text[..text.find(|digit: char| !digit.is_ascii_digit())?].parse().ok()
+}
+
+fn state(write: &str) -> State {
+    let row = write.split_once(r#"{\"body\":"#)?.1;
+    let stamp = row.rsplit_once(r#"\"stamp\":"#).and_then(|(_, rest)| number(rest));
+    Some(Row { stamp: stamp.unwrap_or(0), body: row.strip_prefix(r#"\""#).and_then(number) })
+}
