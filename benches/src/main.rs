@@ -10,6 +10,7 @@ mod process;
 mod report;
 mod results;
 mod servers;
+mod step;
 mod suite;
 mod workload;
 

@@ -50,6 +50,14 @@ impl Running {
         fs::read_to_string(self.folder.path().join(LOG)).unwrap_or_default()
     }
 
+    pub fn await_output(&mut self, text: &str) -> Result<()> {
+        while !self.output().contains(text) {
+            self.ensure_alive()?;
+            sleep(Duration::from_millis(20));
+        }
+        Ok(())
+    }
+
     pub fn last_output(&self) -> String {
         let log = self.output();
         let lines: Vec<_> = log.lines().collect();
@@ -76,7 +84,7 @@ impl Running {
             match self.children[0].try_wait()? {
                 Some(status) if status.success() => return Ok((self.output(), peak)),
                 Some(status) => bail!("ended with {status}\n{}", self.last_output()),
-                None => sleep(Duration::from_millis(20)),
+                None => sleep(Duration::from_millis(10)),
             }
         }
     }

@@ -13,10 +13,10 @@ pub struct Results {
     pub throughput: Vec<Throughput>,
     pub latency: Vec<(Contender, Outcome<Latency>)>,
     pub commands: Vec<(String, Outcome<Vec<Timed>>)>,
-    pub library: Option<Outcome<Vec<Figure>>>,
+    pub comparisons: Vec<(String, Outcome<Vec<Figure>>)>,
 }
 
-/// One subject's median in one measure of the library. The first of a measure is its baseline.
+/// One subject's median in one measure. The first of a measure is its baseline.
 #[derive(Serialize, Deserialize)]
 pub struct Figure {
     pub measure: String,
@@ -124,12 +124,12 @@ impl Results {
     pub fn all_right(&self) -> bool {
         self.throughput.iter().all(|row| row.outcome.measured().is_some())
             && self.commands.iter().all(|(_, outcome)| outcome.measured().is_some())
-            && self.library.iter().all(|outcome| outcome.measured().is_some())
+            && self.comparisons.iter().all(|(_, outcome)| outcome.measured().is_some())
             && self.latency.iter().all(|(_, outcome)| outcome.measured().is_some())
     }
 
     pub fn figure(&self, measure: &str, subject: &str) -> Option<f64> {
-        let mut figures = self.library.as_ref()?.measured()?.iter();
+        let mut figures = self.comparisons.iter().filter_map(|(_, it)| it.measured()).flatten();
         Some(figures.find(|figure| figure.measure == measure && figure.subject == subject)?.value)
     }
 

@@ -1,28 +1,21 @@
 //! Runs the chosen contenders on the chosen workloads, one at a time.
 
-use std::{
-    path::PathBuf,
-    time::{Duration, Instant},
-};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use clap::{builder::PossibleValuesParser, value_parser};
 use procfs::{CpuInfo, Current};
 
 use crate::{
-    contenders::{Contender, Job, variable},
-    generator::{Plan, avro_schemas},
-    measure::{
-        commands, latency,
-        library::{self, Subscribers},
-        scripts, state, throughput,
-    },
+    contenders::{Contender, variable},
+    measure::{commands, key_versions, latency, library, metrics, tools},
     process::cores,
-    results::{Figure, Machine, Outcome, Results, Run, Runs, Throughput},
-    servers::{kafka::Kafka, proxy, redis::Redis, registry},
+    results::{Machine, Outcome, Results, Throughput},
+    servers::{kafka::Kafka, redis::Redis},
+    step::Step,
     workload::{
-        self, COMMANDS, Destination, Format, HASH, LATENCY, LIBRARY, Shape, TARGETS, Traffic,
-        Workload, catalogue,
+        self, COMMANDS, COMPARISONS, KEY_VERSIONS, LATENCY, LIBRARY, METRICS, Shape, TARGETS,
+        TEN_TIMES, Traffic, catalogue,
     },
 };
 
@@ -30,7 +23,6 @@ const QUICK: [&str; 5] =
     [workload::UNIFORM, workload::CLUSTER, workload::UNIFORM_INLINE, "skewed", LATENCY];
 /// Unless `--runs` is given, a contender that has had this long on a workload is not run again.
 const TIME_FOR_REPEATS: Duration = Duration::from_secs(20);
-const ADDED_DELAY: Duration = Duration::from_millis(1);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -59,14 +51,20 @@ pub struct Options {
 
 fn workload_names() -> PossibleValuesParser {
     PossibleValuesParser::new(
-        catalogue(0).iter().map(|workload| workload.name).chain([LATENCY, LIBRARY]).chain(COMMANDS),
+        catalogue(0)
+            .iter()
+            .map(|workload| workload.name)
+            .chain([LATENCY])
+            .chain(COMPARISONS)
+            .chain(COMMANDS),
     )
 }
 
 impl Options {
     fn wants(&self, workload: &str, contender: Contender) -> bool {
         let workload = if self.workload.is_empty() {
-            (!self.quick || QUICK.contains(&workload)) && workload != COMMANDS[1]
+            (!self.quick || QUICK.contains(&workload))
+                && ![COMMANDS[1], TEN_TIMES].contains(&workload)
         } else {
             self.workload.iter().any(|name| name == workload)
         };
@@ -94,7 +92,7 @@ pub fn run(options: &Options) -> Result<Results> {
         throughput: vec![],
         latency: vec![],
         commands: vec![],
-        library: None,
+        comparisons: vec![],
     };
 
     let records = options.records.unwrap_or(if options.quick { 200_000 } else { 2_000_000 });
@@ -107,7 +105,7 @@ pub fn run(options: &Options) -> Result<Results> {
         .filter(|step| options.wants(step.workload.name, step.contender))
         .collect();
     for (index, step) in steps.iter().enumerate() {
-        let Step { workload, contender, shape } = *step;
+        let Step { workload, contender, shape, .. } = *step;
         let plan = kafka.load(&shape)?;
         if index == 0 {
             // The broker's own warm-up, which is not recorded.
@@ -116,7 +114,9 @@ pub fn run(options: &Options) -> Result<Results> {
             });
             redis.flush()?;
         }
-        let outcome = announce(workload.name, contender, || step.repeat(options, &kafka, &plan));
+        let outcome = announce(workload.name, contender, || {
+            step.repeat(&kafka, &plan, |done, elapsed| options.wants_another(step, done, elapsed))
+        });
         results.throughput.push(Throughput {
             workload: workload.name.into(),
             contender,
@@ -139,16 +139,26 @@ pub fn run(options: &Options) -> Result<Results> {
             results.save(&out)?;
         }
     }
-    if options.wants(LIBRARY, Contender::Ifnewer) {
-        // A topic of its own, and small, as it is read several times.
-        let shape = Shape::uniform(records / 3);
+    for name in COMPARISONS.into_iter().filter(|name| options.wants(name, Contender::Ifnewer)) {
+        let shape = match name {
+            // Small, as it is read many times.
+            LIBRARY | METRICS => Shape::uniform(records / 3),
+            _ => Shape { traffic: Traffic::Snapshot, ..Shape::uniform(records / 2) },
+        };
         let step = Step { shape, ..Step::new(&workloads[0], Contender::Ifnewer) };
-        results.library = Some(announce(LIBRARY, Contender::Ifnewer, || {
-            let mut figures = library::measure(&mut redis, if options.quick { 25 } else { 1 })?;
-            figures.extend(step.beside_library(&kafka, &mut redis)?);
-            Ok(figures)
-        }));
+        let outcome = announce(name, Contender::Ifnewer, || match name {
+            LIBRARY => {
+                let mut figures = library::measure(&mut redis, if options.quick { 25 } else { 1 })?;
+                figures.extend(library::writes(&step, &kafka, &mut redis)?);
+                Ok(figures)
+            }
+            METRICS => metrics::measure(&step, &kafka, &mut redis),
+            KEY_VERSIONS => key_versions::measure(shape, &kafka, &mut redis),
+            _ => tools::measure(shape, &kafka, &mut redis),
+        });
+        results.comparisons.push((name.into(), outcome));
         results.save(&out)?;
+        redis.flush()?;
         if !options.keep_topics {
             kafka.delete(&shape)?;
         }
@@ -190,89 +200,4 @@ fn announce<T>(
         eprintln!("  {error:#}");
         Outcome::Failed(format!("{error:#}"))
     })
-}
-
-/// One contender on one workload.
-struct Step<'a> {
-    workload: &'a Workload,
-    contender: Contender,
-    shape: Shape,
-}
-
-impl<'a> Step<'a> {
-    fn new(workload: &'a Workload, contender: Contender) -> Self {
-        Self { workload, contender, shape: workload.shape_for(contender) }
-    }
-
-    fn repeat(&self, options: &Options, kafka: &Kafka, plan: &Plan) -> Result<Runs> {
-        let destination = self.workload.destination;
-        let server =
-            if destination == Destination::Cluster { "REDIS_CLUSTER_URL" } else { "REDIS_URL" };
-        let mut redis = Redis::connect(&variable(server)?)?;
-        redis.has_hashes = self.workload.name == HASH;
-        let (started, mut runs) = (Instant::now(), Vec::new());
-        loop {
-            redis.flush()?;
-            if destination == Destination::Filled {
-                self.pass(kafka, &mut redis, plan)?;
-                // The markers must move again. Without its notes, ifnewer makes no pass of deletes.
-                redis.delete(&state::marker_keys(&self.shape), "ifnewer:*")?;
-            }
-            let run = self.pass(kafka, &mut redis, plan)?;
-            if self.contender != Contender::Fetch {
-                state::check(&mut redis, &self.shape, &plan.rows)?;
-            }
-            eprintln!(
-                "  {:.0} records/s; µs a record: consumer {:.2}, Redis {:.2}, broker {:.2}; {:.0} MB",
-                run.records_per_s, run.consumer_us, run.redis_us, run.broker_us, run.peak_rss_mb
-            );
-            runs.push(run);
-            if !options.wants_another(self, runs.len() as u32, started.elapsed()) {
-                // The memory goes back to the page cache, which should hold the topic.
-                redis.flush()?;
-                return Ok(Runs(runs));
-            }
-        }
-    }
-
-    /// The consumer's rate alone and with subscribers, and that of the library's batches.
-    fn beside_library(&self, kafka: &Kafka, redis: &mut Redis) -> Result<[Figure; 3]> {
-        let plan = kafka.load(&self.shape)?;
-        Step { contender: Contender::Fetch, ..*self }.pass(kafka, redis, &plan)?;
-        let subjects = [library::CONSUMER, library::SUBSCRIBED, library::BATCHES];
-        let figures = library::in_turns((library::WRITES, "rows/s"), subjects, 2, |subject| {
-            if subjects[subject] == library::BATCHES {
-                return library::batch_writes(redis, self.shape.records);
-            }
-            redis.flush()?;
-            let subscribers = (subjects[subject] == library::SUBSCRIBED)
-                .then(|| Subscribers::attach(&redis.url))
-                .transpose()?;
-            let run = self.pass(kafka, redis, &plan)?;
-            subscribers.map(Subscribers::check).transpose()?;
-            state::check(redis, &self.shape, &plan.rows).map(|()| run.records_per_s)
-        })?;
-        redis.flush().map(|()| figures)
-    }
-
-    fn pass(&self, kafka: &Kafka, redis: &mut Redis, plan: &Plan) -> Result<Run> {
-        let redis_url = match self.workload.destination {
-            Destination::Delayed => {
-                format!("redis://{}", proxy::start(redis.addresses[0].clone(), ADDED_DELAY)?)
-            }
-            _ => redis.url.clone(),
-        };
-        let mut job = Job::new(self.shape, &kafka.brokers, &redis_url);
-        job.settings = self.workload.settings().into();
-        if self.shape.format == Format::Avro {
-            job.registry_url = Some(registry::start(&avro_schemas(&self.shape)?)?);
-        }
-        scripts::reset(redis)?;
-        let mut running = self.contender.start(&job)?;
-        let samples = throughput::watch(&mut running, redis, kafka.pid, &self.shape, plan)?;
-        let mut run = throughput::steady_state(&samples, running.peak_rss_mb()?)?;
-        running.stop()?;
-        run.scripts = scripts::read(redis)?;
-        Ok(run)
-    }
 }

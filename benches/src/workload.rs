@@ -12,11 +12,17 @@ pub const CLUSTER: &str = "cluster";
 pub const TENTH: &str = "tenth";
 pub const MANY_PARTITIONS: &str = "500-partitions";
 pub const AVRO: &str = "avro";
+/// Run only when named.
+pub const TEN_TIMES: &str = "ten-times";
 pub const TYPED: &str = "typed";
 /// Selected like a workload, but it has no preloaded topic.
 pub const LATENCY: &str = "latency";
-/// The same for `VersionedStore`.
+/// The same for the measures whose subjects take turns.
+pub const COMPARISONS: [&str; 4] = [LIBRARY, METRICS, KEY_VERSIONS, TOOLS];
 pub const LIBRARY: &str = "library";
+pub const METRICS: &str = "metrics";
+pub const KEY_VERSIONS: &str = "key-versions";
+pub const TOOLS: &str = "tools";
 
 /// Selected like workloads too: whole commands, and, only when named, `verify` of five times as many
 /// keys as there are records.
@@ -41,6 +47,10 @@ pub enum Traffic {
     Uniform,
     /// Like `Uniform`, but by Zipf's law, and one change in ten is a delete.
     Skewed,
+    /// Like `Uniform`, but every update is of the same row.
+    HotKey,
+    /// A third of the records are a snapshot; the rest delete its rows, each with an event and a null.
+    Deletes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +61,10 @@ pub enum Table {
     Typed,
     /// `Untyped` with a column of 4 to 6 KB, which nine updates in ten do not carry.
     Toast,
+    /// `Untyped` with 290 more columns.
+    Wide,
+    /// `Untyped` with text of two to four bytes a character.
+    NonAscii,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,7 +85,9 @@ pub struct Shape {
     pub format: Format,
     /// The size of a row as JSON, without the envelope.
     pub row_bytes: usize,
+    /// Of all its topics together.
     pub partitions: u32,
+    pub topics: u32,
     pub records: u32,
 }
 
@@ -83,14 +99,28 @@ impl Shape {
             format: Format::Json,
             row_bytes: 200,
             partitions: 12,
+            topics: 1,
             records,
         }
     }
 
+    /// The name of its first topic.
     pub fn topic(&self) -> String {
-        let Self { traffic, table, format, row_bytes, partitions, records } = self;
+        let Self { traffic, table, format, row_bytes, partitions, records, .. } = self;
         format!("bench-{traffic:?}-{table:?}-{format:?}-{row_bytes}-{partitions}-{records}")
             .to_lowercase()
+    }
+
+    /// The partitions are dealt out to these in turn.
+    pub fn topic_names(&self) -> Vec<String> {
+        let first = self.topic();
+        let others = (1..self.topics).map(|number| format!("{first}-{number}"));
+        [first.clone()].into_iter().chain(others).collect()
+    }
+
+    /// Which of the topics has this partition, and its number there.
+    pub fn place(&self, partition: u32) -> (usize, i32) {
+        ((partition % self.topics) as usize, (partition / self.topics) as i32)
     }
 }
 
@@ -164,6 +194,14 @@ pub fn catalogue(records: u32) -> Vec<Workload> {
         (AVRO, Shape { format: Format::Avro, ..base }, Empty, &[Ifnewer]),
         (TYPED, Shape { table: Table::Typed, ..inline }, Empty, &[Ifnewer]),
         ("toast", Shape { table: Table::Toast, records: records / 10, ..base }, Empty, &[Ifnewer]),
+        ("300-columns", Shape { table: Table::Wide, records: records / 10, ..base }, Empty, RUST),
+        ("300-columns-inline", Shape { table: Table::Wide, records: records / 80, ..inline }, Empty, RUST),
+        ("non-ascii", Shape { table: Table::NonAscii, records: records / 2, ..base }, Empty, RUST),
+        ("hot-key", Shape { traffic: Traffic::HotKey, records: records / 2, ..base }, Empty, RUST),
+        ("mostly-deletes", Shape { traffic: Traffic::Deletes, records: records / 2, ..base }, Empty, RUST),
+        ("200-topics", Shape { partitions: 200, topics: 200, ..base }, Empty, &[Ifnewer]),
+        ("uniform-1m", Shape { row_bytes: 1_000_000, partitions: 2, records: records / 1000, ..base }, Empty, RUST),
+        (TEN_TIMES, Shape { records: records.saturating_mul(10), ..base }, Empty, &[Ifnewer]),
     ];
     table
         .map(|(name, shape, destination, contenders)| Workload { name, shape, destination, contenders })

@@ -25,7 +25,8 @@ pub(super) fn shut_down_on_signal(app: &App) -> Result<()> {
         shutdown.request();
         let _ = tokio::time::timeout(GRACE, next()).await;
         tracing::warn!("leaving without a last commit; the last records will be read again");
-        std::process::exit(1);
+        // The libraries' handlers of `exit` would free what Kafka's threads still use.
+        signal_hook::low_level::exit(1);
     });
     Ok(())
 }

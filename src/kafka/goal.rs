@@ -1,17 +1,28 @@
 //! The ends at which `--until-end` stops.
 
+use std::time::Duration;
+
 use super::assignment::{Assignment, Held};
-use super::catalog::Topics;
-use super::offsets::place;
+use super::offsets::{Commit, place};
+use super::subscription::Subscription;
 use super::{Catalog, Offsets};
+use crate::job::Job;
 use crate::pipeline::Pass;
 
-/// A partition is dropped from it once another member has committed its end.
-pub(super) struct Goal(pub Offsets);
+/// The poll loop waits this long for Redis, and asks again later.
+const PATIENCE: Duration = Duration::from_secs(1);
 
-impl Goal {
+pub(super) struct Goal<'c> {
+    pub job: &'c Job,
+    pub catalog: &'c Catalog,
+    pub group: String,
+    /// A partition is dropped from these once another member has reached its end.
+    pub ends: Offsets,
+}
+
+impl Goal<'_> {
     fn end(&self, held: &Held) -> u64 {
-        self.0.get(&place(&held.partition)).copied().unwrap_or(0)
+        self.ends.get(&place(&held.partition)).copied().unwrap_or(0)
     }
 
     /// Whether all that is left of this member's part is for Redis to vouch for it.
@@ -19,12 +30,10 @@ impl Goal {
         assignment.all().iter().all(|held| held.partition.confirmed() >= self.end(held))
     }
 
-    /// The partitions of other members are judged by their commits.
     pub(super) fn is_reached(
         &mut self,
         assignment: &mut Assignment<'_>,
-        catalog: &Catalog,
-        topics: &Topics,
+        subscription: &Subscription,
     ) -> bool {
         let is_done = |held: &Held| {
             let partition = &held.partition;
@@ -33,20 +42,46 @@ impl Goal {
             partition.is_stopped()
                 || has_arrived && held.is_reading() && partition.pass == Pass::Whole
         };
-        if !assignment.all().iter().all(is_done) {
-            return false;
-        }
+        assignment.all().iter().all(is_done)
+            && self.have_others_arrived(assignment, subscription).unwrap_or(false)
+    }
+
+    /// A commit alone could be one that its next owner is about to take back.
+    fn have_others_arrived(
+        &mut self,
+        assignment: &mut Assignment<'_>,
+        Subscription { facts, topics }: &Subscription,
+    ) -> Option<bool> {
         let others =
-            self.0.iter().filter(|&(place, &end)| end > 0 && assignment.get(place).is_none());
-        let mut others: Vec<_> = others.map(|(place, _)| place.clone()).collect();
-        for (place, commit) in catalog.committed(&others, topics).unwrap_or_default() {
-            if commit.offset >= self.0[&place]
-                && commit.note.is_none_or(|it| !it.memo.is_backfilling())
-            {
-                self.0.remove(&place);
-                others.retain(|other| *other != place);
+            self.ends.iter().filter(|&(place, &end)| end > 0 && assignment.get(place).is_none());
+        let others: Vec<_> = others.map(|(place, _)| place.clone()).collect();
+        if others.is_empty() {
+            return Some(true);
+        }
+        let Job { projection, store, runtime, .. } = self.job;
+        let commits = self.catalog.committed(&others, facts).ok()?;
+        let logs = others.iter().map(|(name, number)| Some(topics.get(name)?.log(*number)));
+        let (logs, name) =
+            (logs.collect::<Option<Vec<_>>>()?, projection.checkpoint_name(&self.group));
+        let asking =
+            async { tokio::time::timeout(PATIENCE, store.checkpoints(&name, &logs)).await };
+        let (checkpoints, _) = runtime.block_on(asking).ok()?.ok()?;
+
+        let versions = projection.generations.written();
+        for (place, checkpoint) in others.iter().zip(checkpoints) {
+            let end = self.ends[place];
+            let is_kept = checkpoint.map_or(projection.settings.is_cache(), |it| it.offset >= end);
+            let is_whole = |Commit { offset, note }: &Commit| {
+                let memo = note.as_ref().map(|note| &note.memo);
+                *offset >= end
+                    && memo.is_some_and(|it| {
+                        !it.is_backfilling() && versions.is_subset(&it.key_versions)
+                    })
+            };
+            if is_kept && commits.get(place).is_some_and(is_whole) {
+                self.ends.remove(place);
             }
         }
-        others.is_empty()
+        Some(others.iter().all(|place| !self.ends.contains_key(place)))
     }
 }

@@ -180,7 +180,8 @@ impl<'c> Cursor<'c> {
                 Event::Record(message) => {
                     (self.assignment.of(&message), message.offset() + 1, Some(message))
                 }
-                Event::End(place, _) => (self.assignment.get(&place), u64::MAX, None),
+                // A new leader's end can lie before the old one's for a while.
+                Event::End(place, end) => (self.assignment.get(&place), end, None),
                 Event::Trouble(trouble)
                     if trouble.is_final()
                         || trouble.is_out_of_range()
@@ -205,7 +206,7 @@ impl<'c> Cursor<'c> {
                     ..gap
                 }));
             }
-            held.next = next;
+            held.next = held.next.max(next);
             let (partition, end) = (held.partition.clone(), held.known_end);
             if next >= end {
                 self.open -= 1;

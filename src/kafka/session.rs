@@ -53,8 +53,8 @@ pub(super) struct Session<'c> {
     custody: Custody<'c>,
     backfiller: Backfiller,
     subscription: Subscription,
-    goal: Option<Goal>,
-    has_joined: bool,
+    goal: Option<Goal<'c>>,
+    was_assigned: bool,
     ending: Option<Ending>,
     outage: Outage,
 }
@@ -69,6 +69,7 @@ impl<'c> Session<'c> {
     ) -> Option<Self> {
         let (events, assignment) = (Events::of(consumer)?, Assignment::new(consumer));
         let (subscription, ending, outage) = Default::default();
+        let group = kafka.group_of(&job.projection.name);
         Some(Self {
             job,
             consumer,
@@ -79,8 +80,8 @@ impl<'c> Session<'c> {
             custody: Custody::new(job, kafka),
             backfiller: Backfiller::default(),
             subscription,
-            goal: ends.map(Goal),
-            has_joined: false,
+            goal: ends.map(|ends| Goal { job, catalog, group, ends }),
+            was_assigned: false,
             ending,
             outage,
         })
@@ -176,7 +177,7 @@ impl<'c> Session<'c> {
     }
 
     fn show_vitals(&self) {
-        let membership = match self.has_joined || is_member(self.consumer) {
+        let membership = match self.has_joined() {
             true => Membership::Joined,
             false if self.subscription.topics.is_empty() => Membership::WithoutTopics,
             false => Membership::Joining,
@@ -253,7 +254,7 @@ impl<'c> Session<'c> {
         // Without an answer to the event, the consumer could not even close.
         let held = self.open(places).inspect_err(|_| drop(self.assignment.add(Vec::new())))?;
         self.assignment.add(held)?;
-        self.has_joined = true;
+        self.was_assigned = true;
         if !places.is_empty() {
             info!("consuming {} partitions", self.assignment.all().len());
         }
@@ -337,11 +338,14 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
+    fn has_joined(&self) -> bool {
+        self.was_assigned || is_member(self.consumer)
+    }
+
     fn is_at_end(&mut self) -> bool {
-        // Until it has joined, a commit at the end may be one that is about to be taken back.
-        self.goal.as_mut().filter(|_| self.has_joined).is_some_and(|goal| {
-            goal.is_reached(&mut self.assignment, self.catalog, &self.subscription.facts)
-        })
+        self.has_joined()
+            && (self.goal.as_mut())
+                .is_some_and(|goal| goal.is_reached(&mut self.assignment, &self.subscription))
     }
 }
 

@@ -64,7 +64,7 @@ impl Fleet {
             "settings": "",
             "shape": {
                 "traffic": "Uniform", "table": "Untyped", "format": "Json",
-                "row_bytes": 0, "partitions": 0, "records": 0,
+                "row_bytes": 0, "partitions": 0, "topics": 0, "records": 0,
             },
         });
         let arguments = ["--child", "plain", "--job", &job.to_string()].map(Into::into);

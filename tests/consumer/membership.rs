@@ -39,6 +39,19 @@ fn two_members_share_and_hand_back_under_either_protocol() {
 }
 
 #[test]
+fn a_member_without_a_partition_ends_once_the_others_have_reached_the_end() {
+    for protocol in ["classic", "consumer"] {
+        let (topic, mut table) = (Topic::new(1), Table::new(1));
+        let product = Product::on(&topic.name, "");
+        let owner = start(&product, protocol, None, &["run"]);
+        owner.await_output("consuming 1 partitions");
+        topic.send(&table.put_all(0..20).news());
+        start(&product, protocol, None, &["run", "--until-end"]).finish();
+        assert_eq!(product.rows(), table.rows);
+    }
+}
+
+#[test]
 fn a_static_member_restarts_alone_and_only_its_twin_disturbs_it() {
     for protocol in ["classic", "consumer"] {
         let (topic, mut table) = (Topic::new(2), Table::new(2));

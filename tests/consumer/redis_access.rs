@@ -43,7 +43,13 @@ fn the_documented_permissions_are_enough_for_every_layout_and_command() {
             redis.finish_move(slot, 1 - redis.owner(slot));
         }
         product.until_end().finish();
-        for command in ["replay item", "verify item --repair", "prune item --before 1 --yes", "keys", "migrate item --retire 9 --force --yes"] {
+        for command in [
+            "replay item",
+            "verify item --repair",
+            "prune item --before 1 --yes",
+            "keys",
+            "migrate item --retire 9 --force --yes",
+        ] {
             product.start(&command.split(' ').collect::<Vec<_>>()).finish();
         }
         assert_mentions(&product.start(&["get", "item", "1"]).finish(), &["large"]);

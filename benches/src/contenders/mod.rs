@@ -62,7 +62,7 @@ pub struct Job {
     redis_url: String,
     key_prefix: String,
     pub registry_url: Option<String>,
-    /// More settings of ifnewer's projection.
+    /// More settings of ifnewer's projection, and perhaps more tables.
     pub settings: String,
 }
 
@@ -137,7 +137,8 @@ pub fn variable(name: &str) -> Result<String> {
 }
 
 fn ifnewer(job: &Job, folder: &Path) -> Result<Command> {
-    let Job { brokers, topic, group, redis_url, settings, .. } = job;
+    let Job { brokers, group, redis_url, settings, .. } = job;
+    let topics = job.shape.topic_names();
     let connector = if job.shape.format == Format::Event { "events" } else { "debezium" };
     let mut config = format!(
         r#"
@@ -147,7 +148,7 @@ fn ifnewer(job: &Job, folder: &Path) -> Result<Command> {
         [redis]
         url = "{redis_url}"
         [projections.item]
-        topics = ["{topic}"]
+        topics = {topics:?}
         connector = "{connector}"
         namespace = "shop"
         {settings}

@@ -1,8 +1,8 @@
 //! The order of a topic's changes, and the state they leave.
 //!
 //! A row's `qty` is the number of records in its partition up to its last change. Each partition
-//! has a small *marker* row that changes in every 256th record and in the last, so reading the
-//! markers from Redis tells how far any consumer has written.
+//! has a small *marker* row that changes in every 256th record, more often among huge rows, and in
+//! the last. So reading the markers from Redis tells how far any consumer has written.
 
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
@@ -10,7 +10,6 @@ use super::Row;
 use crate::workload::{Shape, Table, Traffic};
 
 const SEED: u64 = 1;
-const MARKER_EVERY: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Op {
@@ -46,11 +45,13 @@ pub fn marker_id(partition: u32) -> u32 {
 pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
     let (keys, warm_up) = match shape.traffic {
         Traffic::Snapshot => (shape.records, shape.records / 5),
-        Traffic::Uniform | Traffic::Skewed => (shape.records / 2, shape.records / 2),
+        Traffic::Deletes => (shape.records / 3, shape.records / 3),
+        _ => (shape.records / 2, shape.records / 2),
     };
     let first_id = marker_id(shape.partitions);
     let mut log = Log {
         emit,
+        marker_every: if shape.row_bytes < 100_000 { 256 } else { 32 },
         plan: Plan {
             rows: vec![None; (first_id + keys) as usize],
             warm_up: Vec::new(),
@@ -66,16 +67,18 @@ pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
 
     let mut rng = SmallRng::seed_from_u64(SEED);
     let skewed = shape.traffic == Traffic::Skewed;
-    for _ in keys..shape.records {
+    let changes = if shape.traffic == Traffic::Deletes { keys } else { shape.records - keys };
+    for n in 0..changes {
         let id = first_id
-            + if skewed {
-                f64::from(keys).powf(rng.random()) as u32 - 1
-            } else {
-                rng.random_range(0..keys)
+            + match shape.traffic {
+                Traffic::Skewed => f64::from(keys).powf(rng.random()) as u32 - 1,
+                Traffic::HotKey => 0,
+                Traffic::Deletes => n,
+                _ => rng.random_range(0..keys),
             };
         if log.plan.rows[id as usize].is_none() {
             log.append(Op::Create, id, false);
-        } else if skewed && rng.random_ratio(1, 10) {
+        } else if shape.traffic == Traffic::Deletes || skewed && rng.random_ratio(1, 10) {
             log.append(Op::Delete, id, false);
         } else {
             let keep_note = shape.table == Table::Toast && rng.random_ratio(9, 10);
@@ -88,6 +91,7 @@ pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
 
 struct Log<F> {
     emit: F,
+    marker_every: u32,
     plan: Plan,
 }
 
@@ -98,7 +102,8 @@ impl<F: FnMut(&Change)> Log<F> {
 
     fn append(&mut self, op: Op, id: u32, keep_note: bool) {
         let partition = self.partition(id);
-        let stride = |plan: &Plan| plan.ends[partition as usize] / MARKER_EVERY;
+        let every = self.marker_every;
+        let stride = |plan: &Plan| plan.ends[partition as usize] / every;
         let before = stride(&self.plan);
         self.record(op, id, keep_note);
         if op == Op::Delete {

@@ -14,6 +14,13 @@ const UNAVAILABLE: &str = "__debezium_unavailable_value";
 const TIMES: Range<i64> = 1_577_836_800_000_000..1_798_761_600_000_000;
 const MICROS_A_DAY: i64 = 86_400_000_000;
 
+static ASCII: LazyLock<String> =
+    LazyLock::new(|| Alphanumeric.sample_string(&mut SmallRng::seed_from_u64(0), 1 << 20));
+static NON_ASCII: LazyLock<String> = LazyLock::new(|| {
+    let scripts = ASCII.bytes().zip([0x400, 0x4e00, 0x1f400].into_iter().cycle());
+    scripts.filter_map(|(byte, first)| char::from_u32(first + u32::from(byte))).collect()
+});
+
 /// Every value follows from these numbers, so the expected state of a million rows is small.
 #[derive(Clone, Copy)]
 pub struct Row {
@@ -75,6 +82,12 @@ const TYPED: &[(&str, Kind)] = &[
     ("tags", Kind::Json),
 ];
 
+static WIDE: LazyLock<Vec<(&str, Kind)>> = LazyLock::new(|| {
+    let kinds = [Kind::Int, Kind::Text(8), Kind::Bool].into_iter().cycle();
+    let more = (0..290).map(|number| &*format!("x{number:03}").leak()).zip(kinds);
+    UNTYPED.iter().copied().chain(more).collect()
+});
+
 /// Whether the untyped table's column holds text.
 pub fn is_text(column: &str) -> bool {
     UNTYPED.iter().any(|(name, kind)| *name == column && matches!(kind, Kind::Text(_) | Kind::Note))
@@ -132,12 +145,19 @@ pub enum Form {
 pub struct Columns {
     columns: &'static [(&'static str, Kind)],
     note_bytes: Range<usize>,
+    /// All text is cut from this.
+    pool: &'static str,
 }
 
 impl Columns {
     pub fn new(shape: &Shape) -> Self {
-        let columns = if shape.table == Table::Typed { TYPED } else { UNTYPED };
-        let mut this = Self { columns, note_bytes: TOAST_BYTES };
+        let columns = match shape.table {
+            Table::Typed => TYPED,
+            Table::Wide => &WIDE,
+            _ => UNTYPED,
+        };
+        let pool = if shape.table == Table::NonAscii { &NON_ASCII } else { &ASCII };
+        let mut this = Self { columns, note_bytes: TOAST_BYTES, pool };
         if shape.table != Table::Toast {
             let mut bare = String::new();
             let typical = Row { id: 500_000, revision: 100_000, note_revision: None };
@@ -164,14 +184,14 @@ impl Columns {
                 Kind::Note => Cell::Text(self.note(row, form)),
                 Kind::Bool => Cell::Bool(rng.random()),
                 Kind::Int => Cell::Int(rng.random_range(10_000..100_000)),
-                Kind::Text(len) => Cell::Text(text(&mut rng, len)),
+                Kind::Text(len) => Cell::Text(self.text(&mut rng, len)),
                 // Four bytes are the shortest encoding of each number in this range.
                 Kind::Decimal => Cell::Thousandths(rng.random_range(10_000_000..100_000_000)),
                 Kind::MicroTimestamp => Cell::Micros(rng.random_range(TIMES)),
                 Kind::Date => Cell::Days(rng.random_range(TIMES) / MICROS_A_DAY),
                 // An odd number has no trailing zeros, and so only one spelling.
                 Kind::ZonedTimestamp => Cell::ZonedMicros(rng.random_range(TIMES) | 1),
-                Kind::Json => Cell::Tag(text(&mut rng, 4)),
+                Kind::Json => Cell::Tag(self.text(&mut rng, 4)),
             };
             (name, cell)
         })
@@ -184,9 +204,16 @@ impl Columns {
             Some(revision) => {
                 let mut rng = row.rng(!revision);
                 let len = rng.random_range(self.note_bytes.clone());
-                text(&mut rng, len)
+                self.text(&mut rng, len)
             }
         }
+    }
+
+    /// About `len` bytes.
+    fn text(&self, rng: &mut SmallRng, len: usize) -> &'static str {
+        let start = rng.random_range(0..self.pool.len() - len);
+        let [start, end] = [start, start + len].map(|at| self.pool.floor_char_boundary(at));
+        &self.pool[start..end]
     }
 
     /// The row as it belongs in Redis.
@@ -224,13 +251,6 @@ impl Columns {
         }
         out.push('}');
     }
-}
-
-fn text(rng: &mut SmallRng, len: usize) -> &'static str {
-    static POOL: LazyLock<String> =
-        LazyLock::new(|| Alphanumeric.sample_string(&mut SmallRng::seed_from_u64(0), 1 << 18));
-    let start = rng.random_range(0..POOL.len() - len);
-    &POOL[start..start + len]
 }
 
 fn utc(micros: i64) -> DateTime {

@@ -10,8 +10,6 @@ use crate::{
     workload::Shape,
 };
 
-const KEYS_A_READ: usize = 1000;
-
 /// The row in a stored string, which is ifnewer's entry or else the bare row.
 fn row(stored: Option<&str>) -> Option<&str> {
     #[derive(Deserialize)]
@@ -67,7 +65,8 @@ pub fn progress(redis: &mut Redis, markers: &[String]) -> Result<Vec<u32>> {
 pub fn check(redis: &mut Redis, shape: &Shape, expected: &[Option<Row>]) -> Result<()> {
     let columns = Columns::new(shape);
     let (mut wrong, mut example) = (0, None);
-    for (first_id, rows) in (0..).step_by(KEYS_A_READ).zip(expected.chunks(KEYS_A_READ)) {
+    let at_once = ((32 << 20) / shape.row_bytes).clamp(1, 1000);
+    for (first_id, rows) in (0..).step_by(at_once).zip(expected.chunks(at_once)) {
         let keys: Vec<_> = (first_id..).take(rows.len()).map(redis_key).collect();
         for ((key, stored), expected) in keys.iter().zip(get(redis, &keys)?).zip(rows) {
             let expected = expected.map(|row| columns.stored(&row));

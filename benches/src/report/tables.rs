@@ -5,6 +5,7 @@ use crate::{
     contenders::Contender,
     measure::scripts::{LOGGED_FROM_MS, LONG_MS},
     results::{Figure, Outcome, Results, Run, Runs},
+    workload::{KEY_VERSIONS, LIBRARY, METRICS, TOOLS},
 };
 
 type Cells = Vec<String>;
@@ -28,6 +29,9 @@ pub fn markdown(results: &Results) -> String {
     let machine = &results.machine;
     let mut measured = results.throughput.iter().filter_map(|row| row.outcome.measured());
     let short = if measured.any(is_short) { SHORT_NOTE } else { "" };
+    let comparison = |title, name, notes| {
+        section(title, "Measure|Subject|Median:|Against the first:", figures(results, name), notes)
+    };
     [
         format!("{}, {} cores shared by all processes; Redis {}.\n", machine.cpu, machine.cores, machine.redis_version),
         section(
@@ -49,7 +53,10 @@ pub fn markdown(results: &Results) -> String {
             LATENCY_NOTES,
         ),
         section("Commands", "Command|Records:|Records/s:|Peak MB:", commands(results), "Each from its first phase to its end, with the snapshot."),
-        section("Library", "Measure|Subject|Median:|Against the first:", library(results), LIBRARY_NOTES),
+        comparison("Library", LIBRARY, LIBRARY_NOTES),
+        comparison("Metrics", METRICS, "The two take turns, seven times each."),
+        comparison("Key versions", KEY_VERSIONS, "One run each, from start to exit, with a million rows in a full run."),
+        comparison("Other commands", TOOLS, "One run each, from start to exit. Every record is of another row."),
         section("Targets", "Target|Workload|Goal:|Measured:|Met", targets::rows(results), targets::NOTES),
     ]
     .concat()
@@ -127,11 +134,11 @@ fn commands(results: &Results) -> Vec<Cells> {
     rows.collect()
 }
 
-fn library(results: &Results) -> Vec<Cells> {
-    let figures = match &results.library {
+fn figures(results: &Results, comparison: &str) -> Vec<Cells> {
+    let figures = match results.comparisons.iter().find(|(name, _)| name == comparison) {
         None => return Vec::new(),
-        Some(Outcome::Failed(message)) => return vec![vec![failure(message)]],
-        Some(Outcome::Measured(figures)) => figures,
+        Some((_, Outcome::Failed(message))) => return vec![vec![failure(message)]],
+        Some((_, Outcome::Measured(figures))) => figures,
     };
     let rows = figures.chunk_by(|a, b| a.measure == b.measure).flat_map(|measure| {
         measure.iter().map(|Figure { measure: name, subject, value, unit }| {

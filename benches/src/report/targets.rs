@@ -8,12 +8,13 @@ use crate::{
             BATCHES, CONSUMER, INVALIDATION, LOCAL_HIT, LOCAL_HITS, OURS, P99, PLAIN_GET, READ,
             SUBSCRIBED, WITHOUT_COPIES, WRITES,
         },
+        metrics::{CONSUMING, WITH, WITHOUT},
         scripts::{LOGGED_FROM_MS, LONG_MS},
     },
     results::{Results, Run, Runs},
     workload::{
-        AVRO, CLUSTER, LIBRARY, MANY_PARTITIONS, TARGETS, TENTH, TYPED, UNIFORM, UNIFORM_INLINE,
-        VARIANTS,
+        AVRO, CLUSTER, LIBRARY, MANY_PARTITIONS, METRICS, TARGETS, TENTH, TYPED, UNIFORM,
+        UNIFORM_INLINE, VARIANTS,
     },
 };
 
@@ -47,6 +48,7 @@ pub fn rows(results: &Results) -> Vec<Vec<String>> {
     targets.memory();
     targets.commands();
     targets.library();
+    targets.metrics();
     targets.rows
 }
 
@@ -244,6 +246,13 @@ impl Targets<'_> {
             let ratio = figure(ours).zip(figure(base)).map(|(ours, base)| ours / base);
             self.judge(target, LIBRARY, goal, "x", ratio);
         }
+    }
+
+    fn metrics(&mut self) {
+        let [with, without] =
+            [WITH, WITHOUT].map(|subject| self.results.figure(CONSUMING, subject));
+        let ratio = with.zip(without).map(|(with, without)| with / without);
+        self.judge("Speed against no metrics", METRICS, AtLeast(0.98), "x", ratio);
     }
 
     fn memory(&mut self) {

@@ -44,11 +44,12 @@ impl Kafka {
     /// Makes the shape's topic hold its records, unless it does already.
     pub fn load(&self, shape: &Shape) -> Result<Plan> {
         let (topic, plan) = (shape.topic(), generate(shape, |_| {}));
-        if self.holds(&topic, &plan.ends)? {
+        if self.holds(shape, &plan.ends)? {
             return Ok(plan);
         }
         eprintln!("loading {topic}");
-        let batching = [("linger.ms", "100"), ("batch.size", "262144")];
+        let batching =
+            [("linger.ms", "100"), ("batch.size", "262144"), ("message.max.bytes", "1048576")];
         let mut producer = self.recreate(shape, &batching)?;
         let mut sent = Ok(());
         generate(shape, |change| {
@@ -58,55 +59,60 @@ impl Kafka {
         });
         sent?;
         producer.flush()?;
-        ensure!(self.holds(&topic, &plan.ends)?, "Kafka did not take all of {topic}");
+        ensure!(self.holds(shape, &plan.ends)?, "Kafka did not take all of {topic}");
         Ok(plan)
     }
 
-    /// The number of the topic's partitions that have a leader.
-    fn partitions(&self, topic: &str) -> Result<usize> {
+    /// The number of the topics' partitions that have a leader.
+    fn partitions(&self, names: &[String]) -> Result<usize> {
         let metadata = self.admin.inner().fetch_metadata(None, TIMEOUT)?;
-        let topics = metadata.topics().iter().filter(|found| found.name() == topic);
+        let topics = metadata.topics().iter().filter(|it| names.iter().any(|own| own == it.name()));
         Ok(topics.flat_map(|topic| topic.partitions()).filter(|p| p.leader() >= 0).count())
     }
 
-    fn holds(&self, topic: &str, ends: &[u32]) -> Result<bool> {
-        let watermarks = |partition| self.admin.inner().fetch_watermarks(topic, partition, TIMEOUT);
-        Ok(self.partitions(topic)? == ends.len()
+    fn holds(&self, shape: &Shape, ends: &[u32]) -> Result<bool> {
+        let names = shape.topic_names();
+        let watermarks = |partition| {
+            let (topic, number) = shape.place(partition);
+            self.admin.inner().fetch_watermarks(&names[topic], number, TIMEOUT)
+        };
+        Ok(self.partitions(&names)? == ends.len()
             && (0..)
                 .zip(ends)
                 .all(|(partition, &end)| watermarks(partition) == Ok((0, end.into()))))
     }
 
-    /// Makes the shape's topic anew, empty, and a producer with the given settings for it.
+    /// Makes the shape's topics anew, empty, and a producer with the given settings for them.
     pub fn recreate(&self, shape: &Shape, settings: &[(&str, &str)]) -> Result<Producer> {
-        let topic = shape.topic();
+        let (topics, each) = (shape.topic_names(), (shape.partitions / shape.topics) as i32);
         self.delete(shape)?;
-        let new = NewTopic::new(&topic, shape.partitions as i32, TopicReplication::Fixed(1))
-            .set("file.delete.delay.ms", "0");
-        for created in self.runtime.block_on(self.admin.create_topics([&new], &admin_options()))? {
+        let new = topics.iter().map(|topic| {
+            NewTopic::new(topic, each, TopicReplication::Fixed(1)).set("file.delete.delay.ms", "0")
+        });
+        let new: Vec<_> = new.collect();
+        for created in self.runtime.block_on(self.admin.create_topics(&new, &admin_options()))? {
             created.map_err(|(topic, error)| anyhow!("creating {topic}: {error}"))?;
         }
         // The broker announces a partition before it serves it.
         let deadline = Instant::now() + TIMEOUT;
-        while !self.holds(&topic, &vec![0; shape.partitions as usize])? {
-            ensure!(Instant::now() < deadline, "{topic} did not become ready");
+        while !self.holds(shape, &vec![0; shape.partitions as usize])? {
+            ensure!(Instant::now() < deadline, "{} did not become ready", topics[0]);
             sleep(Duration::from_millis(50));
         }
         let mut config = client_config(&self.brokers);
         config.set("enable.idempotence", "true").set("queue.buffering.max.kbytes", "131072");
         config.extend(settings.iter().map(|&(name, value)| (name.into(), value.into())));
         let inner = config.create_with_context(Acks::default())?;
-        Ok(Producer { inner, topic, encoder: Encoder::new(shape) })
+        Ok(Producer { inner, topics, shape: *shape, encoder: Encoder::new(shape) })
     }
 
     pub fn delete(&self, shape: &Shape) -> Result<()> {
-        let topic = shape.topic();
-        for deleted in
-            self.runtime.block_on(self.admin.delete_topics(&[&topic], &admin_options()))?
-        {
+        let topics = shape.topic_names();
+        let names: Vec<_> = topics.iter().map(String::as_str).collect();
+        for deleted in self.runtime.block_on(self.admin.delete_topics(&names, &admin_options()))? {
             match deleted {
                 Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition)) => {}
-                Err((_, error)) => return Err(anyhow!("deleting {topic}: {error}")),
+                Err((topic, error)) => return Err(anyhow!("deleting {topic}: {error}")),
             }
         }
         Ok(())
@@ -125,7 +131,8 @@ fn admin_options() -> AdminOptions {
 
 pub struct Producer {
     inner: ThreadedProducer<Acks>,
-    topic: String,
+    topics: Vec<String>,
+    shape: Shape,
     encoder: Encoder,
 }
 
@@ -133,8 +140,9 @@ impl Producer {
     /// Queues a change. If it is `timed`, [`Self::flush`] tells when the broker confirmed it.
     pub fn send(&mut self, change: &Change, timed: bool) -> Result<()> {
         let encoded = self.encoder.encode(change);
-        let mut record = BaseRecord::with_opaque_to(&self.topic, usize::from(timed))
-            .partition(change.partition as i32)
+        let (topic, partition) = self.shape.place(change.partition);
+        let mut record = BaseRecord::with_opaque_to(&self.topics[topic], usize::from(timed))
+            .partition(partition)
             .key(encoded.key)
             .headers(encoded.headers);
         record.payload = encoded.value;

@@ -9,8 +9,15 @@ use ifnewer_store::{Client, Keyspace, Policy, VersionedStore};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::{self, Runtime};
 
-pub use self::subscribers::Subscribers;
-use crate::{results::Figure, servers::redis::Redis};
+use self::subscribers::Subscribers;
+use super::in_turns;
+use crate::{
+    contenders::Contender,
+    measure::state,
+    results::Figure,
+    servers::{kafka::Kafka, redis::Redis},
+    step::Step,
+};
 
 pub const OURS: &str = "ifnewer";
 pub const LOCAL_HIT: &str = "Local hit, one thread";
@@ -70,24 +77,6 @@ fn scattered(start: u32, count: u32) -> impl Iterator<Item = u32> {
     (start..start + count).map(|at| at.wrapping_mul(2_654_435_761) % KEYS)
 }
 
-/// Lets each subject in turn take a sample.
-pub fn in_turns<const N: usize>(
-    (measure, unit): (&str, &str),
-    subjects: [&str; N],
-    rounds: usize,
-    mut sample: impl FnMut(usize) -> Result<f64>,
-) -> Result<[Figure; N]> {
-    let mut samples = subjects.map(|subject| (subject, Vec::new()));
-    for at in (0..N).cycle().take(N * rounds) {
-        samples[at].1.push(sample(at)?);
-    }
-    Ok(samples.map(|(subject, mut samples)| {
-        samples.sort_by(f64::total_cmp);
-        let value = samples[(rounds - 1) / 2].midpoint(samples[rounds / 2]);
-        Figure { measure: measure.into(), subject: subject.into(), value, unit: unit.into() }
-    }))
-}
-
 /// All but the rates of writing. Each sample is `shortened` times shorter than in a full run.
 pub fn measure(redis: &mut Redis, shortened: u32) -> Result<Vec<Figure>> {
     redis.flush()?;
@@ -102,8 +91,22 @@ pub fn measure(redis: &mut Redis, shortened: u32) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-/// Rows a second, of which the first half are new and the rest update those, as in the topic.
-pub fn batch_writes(redis: &mut Redis, count: u32) -> Result<f64> {
-    redis.flush()?;
-    one_thread()?.block_on(remote::write(&redis.url, count))
+/// The consumer's rate alone and with subscribers, and that of the library's batches, in which
+/// the first half of the rows are new and the rest update those, as in the topic.
+pub fn writes(step: &Step, kafka: &Kafka, redis: &mut Redis) -> Result<[Figure; 3]> {
+    let plan = kafka.load(&step.shape)?;
+    Step { contender: Contender::Fetch, ..*step }.pass(kafka, redis, &plan)?;
+    let subjects = [CONSUMER, SUBSCRIBED, BATCHES];
+    in_turns((WRITES, "rows/s"), subjects, 3, |subject| {
+        redis.flush()?;
+        if subjects[subject] == BATCHES {
+            return one_thread()?.block_on(remote::write(&redis.url, step.shape.records));
+        }
+        let subscribers = (subjects[subject] == SUBSCRIBED)
+            .then(|| Subscribers::attach(&redis.url))
+            .transpose()?;
+        let run = step.pass(kafka, redis, &plan)?;
+        subscribers.map(Subscribers::check).transpose()?;
+        state::check(redis, &step.shape, &plan.rows).map(|()| run.records_per_s)
+    })
 }
