@@ -119,6 +119,9 @@ impl App {
         }
         let unmatched = Mutex::new(None);
         let summary = self.each_job(Some(PATIENCE), |job| {
+            let (writer, keyspace) = (self.writer_of(job), job.projection.own_keyspace()?);
+            let enrolling = job.unless_shut_down(generations::enrol(job, &writer, &keyspace));
+            self.runtime.block_on(enrolling)??;
             file::consume(path, job, u64::MAX).map(|topic| *lock(&unmatched) = topic)
         })?;
         match lock(&unmatched).take().filter(|_| summary.records == 0) {
@@ -188,9 +191,7 @@ impl App {
     async fn prepare(&self, job: &Job, patience: Option<Duration>) -> Result<()> {
         check_eviction(job, patience).await?;
         persist(patience, || job.store.announce(&[])).await?;
-        let writer = self.writer_of(job);
-        generations::learn(job, &writer).await?;
-        generations::enrol(job, &writer, &job.projection.own_keyspace()?).await
+        generations::learn(job, &self.writer_of(job)).await
     }
 
     /// Waits for Redis for at most `limit`, or until a shutdown.

@@ -39,8 +39,9 @@ impl Projection {
         format!("{}{rest}", keyspace.prefix())
     }
 
-    pub(crate) fn is_claimed(&self, keyspace: &Keyspace) -> bool {
-        lock(&self.claims.0).contains_key(&self.pattern(keyspace))
+    pub(crate) fn is_anothers(&self, keyspace: &Keyspace) -> bool {
+        let claims = lock(&self.claims.0);
+        claims.get(&self.pattern(keyspace)).is_some_and(|claim| claim.projection != self.name)
     }
 
     /// Takes the keys that `topic` feeds, unless another table or projection could write one.

@@ -85,7 +85,7 @@ pub(crate) async fn learn(job: &Job, group: &str) -> Result<()> {
     for (&number, known) in roster.iter().filter(|(_, it)| it.writer.as_deref() == Some(group)) {
         if all.iter().any(|it| it.number == number)
             || known.retired_ms.is_some_and(|gone_ms| gone_ms <= now_ms())
-            || projection.is_claimed(&keyspace.with_version(number))
+            || projection.is_anothers(&keyspace.with_version(number))
         {
             continue;
         }

@@ -127,7 +127,7 @@ impl Stock {
         self.tombstones += u64::from(!has_value);
         if has_value && !is_sibling {
             self.live += 1;
-            let place = self.biggest.partition_point(|big| big.bytes >= bytes);
+            let place = self.biggest.partition_point(|big| (big.bytes, key) > (bytes, &big.key));
             if place < top {
                 self.biggest.insert(place, Big { key: key.to_owned(), bytes });
                 self.biggest.truncate(top);

@@ -50,6 +50,7 @@ mod removal;
 mod replay;
 mod retry;
 mod shutdown;
+mod stored;
 mod template;
 mod topics;
 mod trial;

@@ -14,6 +14,7 @@ use crate::generations::Generations;
 use crate::mappings::{ENTITIES, Mappings, VERSIONS};
 use crate::metrics::Meter;
 use crate::pipeline::Lane;
+use crate::stored::ValueSize;
 use crate::template::KeyTemplate;
 use crate::topics::{self, Selector};
 use crate::vitals::Vitals;
@@ -41,6 +42,7 @@ pub(crate) struct Projection {
     pub entity: String,
     pub meter: Arc<Meter>,
     pub vitals: Vitals,
+    pub value_size: ValueSize,
     pub claims: Arc<Claims>,
 }
 
@@ -89,6 +91,7 @@ impl Projection {
         let projection = Self {
             meter: Arc::new(Meter::new(&name)),
             vitals: Vitals::default(),
+            value_size: ValueSize::default(),
             name,
             template: template.map_err(|problem| section.fault("key", problem))?,
             mappings: Mappings::read(&mapping)?,

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::job::Job;
 use crate::lifetime::now_ms;
-use crate::pipeline::{Owned, Partition, Pass, Topic, next_page};
+use crate::pipeline::{Owned, Partition, Pass, Topic};
+use crate::stored::Pages;
 use crate::{App, Config, Connectors, Summary};
 
 /// One partition and a store, with no server. Records can be delivered again and in any order.
@@ -111,15 +112,15 @@ impl Trial {
     /// The live rows, by what follows their keys' prefix: the id, unless `key` is set.
     pub fn rows(&self) -> Result<BTreeMap<String, Value>> {
         let job = self.job();
-        let prefix = job.projection.own_keyspace()?.prefix().to_owned();
+        let keyspace = job.projection.own_keyspace()?;
         job.runtime.block_on(async {
-            let (mut scan, mut rows) = (job.store.scan(&prefix), BTreeMap::new());
-            while let Some(page) = next_page(&mut scan).await? {
+            let (mut pages, mut rows) = (Pages::of(&job, &keyspace), BTreeMap::new());
+            while let Some(page) = pages.next().await? {
                 let keys: Vec<_> = page.iter().map(String::as_str).collect();
                 for (key, row) in keys.iter().zip(job.store.get_versioned(&keys).await?) {
                     if let Some(row) = row? {
                         rows.insert(
-                            key[prefix.len()..].to_owned(),
+                            key[keyspace.prefix().len()..].to_owned(),
                             serde_json::from_str(&row.value)?,
                         );
                     }

@@ -7,7 +7,7 @@ use ifnewer_store::{Scan, Store};
 
 use crate::Shutdown;
 use crate::outage::persist;
-use crate::pipeline::next_page_of_any;
+use crate::stored::next_page;
 
 pub(crate) struct Walk<'a> {
     pub store: &'a Store,
@@ -27,10 +27,10 @@ impl Walk<'_> {
     ) -> Result<()> {
         let total = persist(None, || self.store.key_count()).await?;
         let (mut scan, began, mut seen) = (self.store.scan_containing(text), Instant::now(), 0);
-        let mut next = next_page_of_any(&mut scan).await?;
+        let mut next = next_page(&mut scan).await?;
         while let Some(page) = next {
             self.shutdown.check()?;
-            (next, ()) = tokio::try_join!(next_page_of_any(&mut scan), each(page))?;
+            (next, ()) = tokio::try_join!(next_page(&mut scan), each(page))?;
             seen += Scan::PAGE;
             (self.progress)(seen.min(total), total);
             let due = Duration::from_secs_f64(seen as f64 / self.rate as f64);

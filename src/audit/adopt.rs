@@ -8,7 +8,7 @@ use super::{Audit, Findings};
 use crate::job::Job;
 use crate::kafka::Survey;
 use crate::outage::persist;
-use crate::pipeline::next_page;
+use crate::stored::Pages;
 
 /// Gives each key of the topic its last change, and moves the group to the end. It also says how
 /// many other keys were taken over as they are.
@@ -54,13 +54,13 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
 async fn keep_others(job: &Job, keyspace: &Keyspace, is_by_number: bool) -> Result<u64> {
     let (store, origin) = (&job.store, ChangeVersion::new(Log::new(b"adopted", 0), 0, 0));
     let version = if is_by_number { Version::from(i64::MIN) } else { origin.into() };
-    let (mut scan, mut count) = (store.scan(keyspace.prefix()), 0);
-    while let Some(page) = next_page(&mut scan).await? {
-        let mut keys: Vec<_> = page.iter().map(String::as_str).collect();
-        keys.retain(|key| job.projection.owns(keyspace, key));
+    let (mut pages, mut count) = (Pages::of(job, keyspace), 0);
+    while let Some(page) = pages.next().await? {
+        let keys: Vec<_> = page.iter().map(String::as_str).collect();
         let values = persist(None, || store.foreign_values(&keys)).await?;
         let foreign: Vec<_> =
             keys.into_iter().zip(values).filter_map(|(key, value)| Some((key, value?))).collect();
+        job.projection.value_size.learn(foreign.iter().map(|(_, value)| Some(&**value)));
         let ttls =
             try_join_all(foreign.iter().map(|(key, _)| persist(None, || store.time_to_live(key))))
                 .await?;

@@ -37,8 +37,8 @@ impl Comparison<'_> {
     }
 
     async fn check_page(&mut self, page: &[(&str, &Expected<'_>)]) -> Result<()> {
-        let (store, keys) = (&self.job.store, page.iter().map(|(key, _)| *key).collect::<Vec<_>>());
-        let stored = persist(None, || store.entries(&keys)).await?;
+        let keys: Vec<_> = page.iter().map(|(key, _)| *key).collect();
+        let stored = self.job.entries(&keys).await?;
         let now_ms = now_ms();
         let settings = &self.job.projection.settings;
         let suspects = page.iter().zip(&stored).filter(|((_, expected), stored)| {

@@ -28,8 +28,10 @@ pub(super) fn check(
             stretches.iter().map(|one| one.reading(&(0..one.end), Pass::Whole)).collect();
         let with_reading = |record: Owned| (readings[record.partition as usize].clone(), record);
         let mut records: Vec<_> = records.map(with_reading).collect();
-        let chunks = Decoder::new(&job.projection, 1)?.decode(&mut records);
-        Ok((chunks.map_err(|away| anyhow!(away))?, records))
+        let decoded = Decoder::new(&job.projection, 1)?.decode(&mut records);
+        let (chunks, count) = decoded.map_err(|away| anyhow!(away))?;
+        records.truncate(count);
+        Ok((chunks, records))
     });
     let (chunks, records) = match decoded {
         Ok(decoded) => decoded,

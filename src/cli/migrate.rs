@@ -73,8 +73,7 @@ pub(super) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
     );
     let keyspaces: Vec<_> = keyspaces.iter().map(|it| it.with_version(version)).collect();
     ensure!(
-        projection.generations.written().contains(&version)
-            || !projection.is_claimed(&keyspaces[0]),
+        !projection.is_anothers(&keyspaces[0]),
         "v{version} is still written by another projection"
     );
     let old = standing.versions.get(&version);

@@ -13,7 +13,8 @@ use crate::job::Job;
 use crate::kafka::Survey;
 use crate::lifetime::now_ms;
 use crate::outage::persist;
-use crate::pipeline::{Floor, Partition, Sweeper, Topic, next_page};
+use crate::pipeline::{Floor, Partition, Sweeper, Topic};
+use crate::stored::Pages;
 
 /// For these partitions, each with its new key versions.
 pub(crate) async fn inherit(
@@ -119,12 +120,11 @@ impl Estate<'_> {
             );
             return Ok(false);
         };
-        let (mut scan, mut copied, mut refused) = (store.scan(from.prefix()), 0, 0);
-        while let Some(mut page) = next_page(&mut scan).await? {
-            page.retain(|key| self.job.projection.owns(from, key));
+        let (mut pages, mut copied, mut refused) = (Pages::of(self.job, from), 0, 0);
+        while let Some(page) = pages.next().await? {
             let keys: Vec<_> = page.iter().map(String::as_str).collect();
             let mut rows = Vec::new();
-            for (key, entry) in keys.iter().zip(persist(None, || store.entries(&keys)).await?) {
+            for (key, entry) in keys.iter().zip(self.job.entries(&keys).await?) {
                 let Some(mut entry) = entry.ok().flatten().filter(|it| self.is_own(it)) else {
                     continue;
                 };

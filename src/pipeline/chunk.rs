@@ -125,6 +125,27 @@ impl Chunk {
         Self { runs: vec![Run { partition, records: 0..0, next_offset }], ..Self::default() }
     }
 
+    /// Adds a record whose items are there already.
+    pub(super) fn push(&mut self, partition: &Arc<Partition>, record: Decoded) {
+        let (at, next_offset) = (self.records.len(), record.offset.saturating_add(1));
+        self.records.push(record);
+        match self.runs.last_mut().filter(|run| Arc::ptr_eq(&run.partition, partition)) {
+            Some(run) => (run.records.end, run.next_offset) = (at + 1, next_offset),
+            None => self.runs.push(Run {
+                partition: partition.clone(),
+                records: at..at + 1,
+                next_offset,
+            }),
+        }
+    }
+
+    /// Makes room for `count` records like its first.
+    pub(super) fn expect_alike(&mut self, count: usize) {
+        self.records.reserve(count);
+        self.items.reserve(self.items.len() * count);
+        self.text.reserve(self.text.len() * count * 9 / 8);
+    }
+
     /// Whether it can be written before earlier records have been confirmed.
     pub(super) fn stands_alone(&self) -> bool {
         self.records.iter().all(|record| record.fault.is_none())
@@ -134,7 +155,7 @@ impl Chunk {
     /// Roughly the memory that it holds.
     pub(super) fn weight(&self) -> usize {
         let lists =
-            self.items.capacity() * size_of::<Placed>() + self.records.len() * size_of::<Decoded>();
-        self.text.len() + self.other_bytes + lists + 256
+            self.items.len() * size_of::<Placed>() + self.records.len() * size_of::<Decoded>();
+        self.text.len() + self.other_bytes + lists + size_of::<Self>()
     }
 }

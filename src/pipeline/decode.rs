@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 use ifnewer_connectors::{Action, Connector, DecodeError, Mapping, Record};
 use rayon::prelude::*;
 
-use super::chunk::{Chunk, Decoded, Role, Run};
+use super::chunk::{Chunk, Decoded, Role};
 use super::shaping::Shaping;
 use super::{Owned, Partition, Pass};
 use crate::config::OnError;
@@ -16,8 +16,10 @@ use crate::projection::Projection;
 /// Fewer records than this are not worth another thread.
 const MIN_SHARE: usize = 64;
 
-/// A small change can be merged onto a large value, which keeps batches of merges short.
-const STORED_GUESS: usize = 1 << 10;
+/// A chunk ends at this weight, which keeps batches of merges onto large values short.
+const CHUNK_BYTES: usize = 1 << 20;
+/// A small record can stand for much text. A thread leaves its other records for later after this.
+const ROUND_TEXT: usize = 16 << 20;
 
 /// A record that a source holds.
 pub(crate) trait Incoming: Send {
@@ -49,45 +51,59 @@ impl Decoder {
         self.0.len()
     }
 
-    /// The chunks are in the order of the records. An error says what is unavailable.
+    /// The chunks of the first few records, in order, and how many those are. An error says what is
+    /// unavailable.
     pub(crate) fn decode<M: Incoming>(
         &mut self,
         records: &mut [(Arc<Partition>, M)],
-    ) -> Result<Vec<Chunk>, String> {
+    ) -> Result<(Vec<Chunk>, usize), String> {
         let share = records.len().div_ceil(self.0.len()).max(MIN_SHARE);
         if records.len() <= share {
-            return Ok(vec![self.0[0].decode(records)?]);
+            return self.0[0].decode(records);
         }
-        records
-            .par_chunks_mut(share)
-            .zip(&mut self.0)
-            .map(|(records, worker)| worker.decode(records))
-            .collect()
+        let shares = records.par_chunks_mut(share).zip(&mut self.0);
+        let shares = shares.map(|(records, worker)| worker.decode(records));
+        let (mut chunks, mut count) = (Vec::new(), 0);
+        for (own, done) in shares.collect::<Result<Vec<_>, _>>()? {
+            chunks.extend(own);
+            count += done;
+            if done < share {
+                break;
+            }
+        }
+        Ok((chunks, count))
     }
 }
 
 impl Worker {
-    fn decode<M: Incoming>(&mut self, records: &[(Arc<Partition>, M)]) -> Result<Chunk, String> {
+    fn decode<M: Incoming>(
+        &mut self,
+        records: &[(Arc<Partition>, M)],
+    ) -> Result<(Vec<Chunk>, usize), String> {
+        let (mut chunks, mut count, mut text) = (Vec::new(), 0, 0);
+        while count < records.len() && text < ROUND_TEXT {
+            let chunk = self.fill_chunk(&records[count..])?;
+            (count, text) = (count + chunk.records.len(), text + chunk.text.len());
+            chunks.push(chunk);
+        }
+        Ok((chunks, count))
+    }
+
+    fn fill_chunk<M: Incoming>(
+        &mut self,
+        records: &[(Arc<Partition>, M)],
+    ) -> Result<Chunk, String> {
         let mut chunk = Chunk::default();
-        chunk.records.reserve(records.len());
-        for run in records.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-            let (partition, first) = (&run[0].0, chunk.records.len());
-            let mut next_offset = 0;
-            for (_, incoming) in run {
-                let record = incoming.record(partition);
-                let decoded = self.decode_one(partition, &record, &mut chunk)?;
-                chunk.records.push(decoded);
-                next_offset = record.offset.saturating_add(1);
-                if chunk.records.len() == 1 {
-                    chunk.items.reserve(chunk.items.len().min(4) * records.len());
-                    chunk.text.reserve(chunk.text.len().min(4096) * records.len() * 9 / 8);
-                }
+        for (partition, incoming) in records {
+            let record = incoming.record(partition);
+            let decoded = self.decode_one(partition, &record, &mut chunk)?;
+            chunk.push(partition, decoded);
+            if chunk.weight() >= CHUNK_BYTES {
+                break;
             }
-            chunk.runs.push(Run {
-                partition: partition.clone(),
-                records: first..chunk.records.len(),
-                next_offset,
-            });
+            if chunk.records.len() == 1 {
+                chunk.expect_alike(records.len().min(CHUNK_BYTES / chunk.weight()));
+            }
         }
         Ok(chunk)
     }
@@ -130,7 +146,8 @@ impl Worker {
         let key = record.key.filter(|_| may_be_bad || role != Role::Other);
         let is_kept = may_be_bad && projection.settings.on_error == OnError::DeadLetter;
         let original = is_kept.then(|| Box::new(Owned::copy_of(record)));
-        chunk.other_bytes += STORED_GUESS
+        // Batches of merges go one at a time, so each can take a larger share of the memory.
+        chunk.other_bytes += (projection.value_size.bytes() / 4).max(1 << 10)
             * chunk.items[first..].iter().filter(|placed| placed.item.is_merge()).count();
         chunk.other_bytes += original.as_ref().map_or(0, |original| original.size())
             + fault.as_deref().map_or(0, str::len);

@@ -88,19 +88,32 @@ impl<M: Incoming> Feed<M> {
         if self.writer.is_closed() {
             bail!("the writer has stopped");
         }
-        if !self.raw.is_empty() && !self.decode(patience) {
-            return Ok(false);
+        let deadline = Instant::now() + patience;
+        while self.send_ready(deadline) {
+            if !self.raw.is_empty() {
+                if !self.decode(patience) {
+                    break;
+                }
+            } else if self.reached.is_empty() {
+                return Ok(true);
+            } else {
+                self.ready.extend(self.reached.drain(..));
+            }
         }
-        self.ready.extend(self.reached.drain(..));
+        Ok(false)
+    }
+
+    fn send_ready(&mut self, deadline: Instant) -> bool {
         while let Some(chunk) = self.ready.pop_front() {
+            let patience = deadline.saturating_duration_since(Instant::now());
             let Some(permit) = self.reserve(chunk.weight().min(WINDOW_BYTES), patience) else {
                 self.ready.push_front(chunk);
-                return Ok(false);
+                return false;
             };
             // If the writer has just failed, the next call says so.
             let _ = self.writer.send((chunk, permit));
         }
-        Ok(true)
+        true
     }
 
     /// As [`Self::flush`], and then waits until Redis has confirmed it all.
@@ -141,10 +154,10 @@ impl<M: Incoming> Feed<M> {
             }
         }
         match self.decoder.decode(&mut self.raw) {
-            Ok(chunks) => {
+            Ok((chunks, count)) => {
                 self.outage.over();
                 self.ready.extend(chunks);
-                self.raw.clear();
+                self.raw.drain(..count);
                 (self.raw_bytes, self.next_try) = (0, None);
             }
             Err(what) => {
@@ -152,7 +165,7 @@ impl<M: Incoming> Feed<M> {
                 self.next_try = Some(Instant::now() + wait);
             }
         }
-        self.raw.is_empty()
+        self.next_try.is_none()
     }
 
     fn reserve(&self, bytes: usize, patience: Duration) -> Option<OwnedSemaphorePermit> {

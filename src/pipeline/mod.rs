@@ -38,7 +38,7 @@ pub(crate) use self::memo::{Backfill, Doubt, Memo};
 pub(crate) use self::notes::Notes;
 pub(crate) use self::owned::Owned;
 pub(crate) use self::partition::{Partition, Pass};
-pub(crate) use self::sweep::{Sweeper, next_page, next_page_of_any};
+pub(crate) use self::sweep::Sweeper;
 pub use self::tally::Summary;
 pub(crate) use self::tally::{Fate, Tally, Verdict};
 pub(crate) use self::topic::{Lane, Topic};

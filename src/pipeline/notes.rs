@@ -5,11 +5,11 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 use ifnewer_store::{ChangeVersion, Entry, Keyspace, Layout, Log, Store, Write};
 
-use super::sweep::next_page_of_any;
 use super::{Floor, Partition, Topic};
 use crate::lifetime::{DAY, millis, now_ms};
 use crate::outage::persist;
 use crate::projection::Projection;
+use crate::stored::next_page;
 
 /// Every call waits for as long as Redis is away.
 #[derive(Clone)]
@@ -90,7 +90,7 @@ impl Notes {
         let known: Vec<_> = logs.iter().map(|&log| log_key(keyspace, log)).collect();
         let prefix = keyspace.bookkeeping_key("log") + ":";
         let mut scan = self.0.scan(&prefix);
-        while let Some(page) = next_page_of_any(&mut scan).await? {
+        while let Some(page) = next_page(&mut scan).await? {
             if page.iter().any(|key| !known.contains(key)) {
                 return Ok(true);
             }

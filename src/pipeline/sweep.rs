@@ -3,34 +3,17 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use ifnewer_store::{
-    ChangeVersion, Condition, Conflict, Entry, Keyspace, Layout, Outcome, Scan, Write,
-};
+use ifnewer_store::{ChangeVersion, Condition, Conflict, Entry, Keyspace, Layout, Outcome, Write};
 
 use super::floor::{Floor, State, Truncate};
 use crate::job::Job;
-use crate::outage::{Outage, persist};
+use crate::outage::persist;
+use crate::stored::Pages;
 
 pub(crate) struct Sweeper<'a> {
     job: &'a Job,
     keyspace: &'a Keyspace,
     tombstone_ttl: Duration,
-}
-
-/// The next keys of a scan that are not ifnewer's own, however long Redis is away.
-pub(crate) async fn next_page(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
-    let page = next_page_of_any(scan).await?;
-    Ok(page.map(|keys| keys.into_iter().filter(|key| !Keyspace::is_bookkeeping(key)).collect()))
-}
-
-pub(crate) async fn next_page_of_any(scan: &mut Scan<'_>) -> Result<Option<Vec<String>>> {
-    let mut outage = Outage::default();
-    loop {
-        match scan.next_page().await {
-            Ok(page) => return Ok(page),
-            Err(error) => outage.wait_out(error, None).await?,
-        }
-    }
 }
 
 impl<'a> Sweeper<'a> {
@@ -85,12 +68,11 @@ impl<'a> Sweeper<'a> {
     /// A tombstone keeps its row's version, so that later records are judged as before.
     pub(crate) async fn sweep(&self, floor: &Floor) -> Result<u64> {
         let store = &self.job.store;
-        let (mut scan, mut removed) = (store.scan(self.keyspace.prefix()), 0);
-        while let Some(page) = next_page(&mut scan).await? {
+        let (mut pages, mut removed) = (Pages::of(self.job, self.keyspace), 0);
+        while let Some(page) = pages.next().await? {
             let mut keys: Vec<&str> = page.iter().map(String::as_str).collect();
-            keys.retain(|key| self.job.projection.owns(self.keyspace, key));
             while !keys.is_empty() {
-                let entries = persist(None, || store.entries(&keys)).await?;
+                let entries = self.job.entries(&keys).await?;
                 self.evict_loaded(&keys, &entries).await?;
                 let live =
                     keys.iter().zip(entries).filter_map(|(&key, entry)| Some((key, entry.ok()??)));

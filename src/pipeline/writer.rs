@@ -17,7 +17,7 @@ use super::{Fate, Floor, Input, KeyState, Kind, Notes, OnBad, Refusal, Sweeper, 
 use crate::job::Job;
 use crate::lifetime::now_ms;
 use crate::lock;
-use crate::outage::{Outage, persist};
+use crate::outage::Outage;
 
 pub(super) struct Writer<'j> {
     job: &'j Job,
@@ -117,7 +117,7 @@ impl<'j> Writer<'j> {
 
     /// Goes on until every step has a fate. A key that was read and has changed since goes again.
     async fn write(&self, batch: &mut Batch<'_>) -> Result<()> {
-        let (store, mut outage) = (&self.job.store, Outage::default());
+        let mut outage = Outage::default();
         loop {
             let chains = batch.chains(self.job.is_dry_run);
             let wanted: Vec<_> = chains
@@ -128,10 +128,8 @@ impl<'j> Writer<'j> {
             let merges = chains.iter().filter_map(|chain| Some(&batch.steps[chain.merge?]));
             let merges: Vec<_> =
                 merges.map(|step| (step.keyspace(), step.record.key_hash.unwrap_or(0))).collect();
-            let (entries, missed) = tokio::join!(
-                persist(None, || store.entries(&wanted)),
-                self.notes.missed(merges.into_iter())
-            );
+            let (entries, missed) =
+                tokio::join!(self.job.entries(&wanted), self.notes.missed(merges.into_iter()));
             let (entries, mut missed) = (entries?, missed?.into_iter());
             // A merge onto a value that Redis has just forgotten would be wrong for good.
             if chains.iter().any(|chain| chain.merge.is_some()) {

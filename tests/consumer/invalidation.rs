@@ -31,18 +31,19 @@ fn puts_deletes_sweeps_and_repairs_invalidate() {
 }
 
 #[test]
-fn a_batch_is_one_message_on_a_cluster_too() {
+fn a_batch_is_one_message_for_each_key_version_on_a_cluster_too() {
     let (mut product, redis) = (Product::on("items", "key_version = [1, 2]"), Shards::start(2));
     let mut connection = redis.nodes[0].connect().unwrap();
     let mut listener = connection.as_pubsub();
     listener.subscribe("ifnewer:changes:shop").unwrap();
     product.set("REDIS__URL", redis.url()).run_file(&Table::new(1).put_all(0..50).log).finish();
-    let [probe, batch] = [(); 2].map(|()| {
+    let sizes = [(); 3].map(|()| {
         let message: Value =
             serde_json::from_slice(listener.get_message().unwrap().get_payload_bytes()).unwrap();
         message["keys"].as_array().unwrap().len()
     });
-    assert_eq!((probe, batch), (0, 100));
+    // The first only checks the permission.
+    assert_eq!(sizes, [0, 50, 50]);
 }
 
 /// A load of an empty key tells nobody, and the consumer then finds nothing to write.
