@@ -67,6 +67,11 @@ pub use pipeline::Summary;
 pub use shutdown::Shutdown;
 pub use trial::Trial;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+#[doc = include_str!("../docs/migration.md")]
+struct Manual;
+
 /// No lock here guards anything that a panic could leave half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)

@@ -22,6 +22,9 @@ start_postgres() {
         --auth trust --encoding UTF8 --locale C --no-sync
     serve_postgres
     variable POSTGRES_URL "postgresql://postgres@127.0.0.1:$(<port)/postgres"
+    variable PGHOST 127.0.0.1
+    variable PGPORT "$(<port)"
+    variable PGUSER postgres
     # The psql on PATH is a wrapper that is slow to start.
     variable POSTGRES_CLIENT "$(postgres_bin)/psql"
 }

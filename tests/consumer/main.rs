@@ -18,6 +18,7 @@ mod kafka_access;
 mod keys;
 mod limits;
 mod logs;
+mod manual;
 mod membership;
 mod merges;
 mod migration;

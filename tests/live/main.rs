@@ -9,4 +9,5 @@ mod postgres;
 mod rig;
 #[path = "../support/mod.rs"]
 mod support;
+mod tutorial;
 mod writers;

@@ -18,6 +18,11 @@ impl Connector {
         Self::start(&service("CONNECT_URL"), name, settings)
     }
 
+    /// One that a test registers by other means, on the shared worker.
+    pub fn made_elsewhere(name: &str) -> Self {
+        Self { url: format!("{}/connectors/{name}", service("CONNECT_URL")), settings: Value::Null }
+    }
+
     /// Starts it with `name` as its topic prefix. Later settings override earlier ones.
     pub fn start(worker_url: &str, name: &str, settings: impl IntoIterator<Item = Value>) -> Self {
         let mut merged = json!({ "topic.prefix": name, "poll.interval.ms": 10 });
