@@ -16,8 +16,8 @@ use crate::job::Job;
 use crate::kafka::{self, DeadLetters, Kafka};
 use crate::outage::{PATIENCE, persist};
 use crate::pipeline::{OnBad, Tally, Verdict};
-use crate::projection::Projection;
-use crate::{Config, Connectors, Shutdown, Summary, Until, file, generations, lock};
+use crate::projection::{Projection, generations};
+use crate::{Config, Connectors, Shutdown, Summary, Until, file, lock};
 
 /// Every projection of a configuration. Its calls block, and must not be made from async code.
 pub struct App {

@@ -35,7 +35,8 @@ use tracing::level_filters::LevelFilter;
 use crate::app::Target;
 use crate::config::LogFormat;
 use crate::outage::PATIENCE;
-use crate::{App, Config, Connectors, generations};
+use crate::projection::generations;
+use crate::{App, Config, Connectors};
 
 /// Keeps a Redis view of Kafka topics, writing a key only if the change is newer.
 #[derive(Parser)]

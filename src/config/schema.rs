@@ -5,7 +5,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::{Config, ProjectionSettings, Root};
-use crate::mappings::{ENTITIES, VERSIONS};
+use crate::projection::mappings::{ENTITIES, VERSIONS};
 
 impl Config {
     /// The JSON Schema of a configuration with the built-in connectors.

@@ -17,7 +17,7 @@ use super::client::{Complaints, Consumer, REQUEST_TIMEOUT};
 use super::events::Events;
 use super::trouble::Trouble;
 use super::{Kafka, listener};
-use crate::topics::Selector;
+use crate::projection::topics::Selector;
 
 /// A request waits out its timeout even if the connection is refused at once.
 const FIRST_TIMEOUT: Duration = Duration::from_secs(1);

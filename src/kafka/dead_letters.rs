@@ -18,7 +18,7 @@ use crate::job::Job;
 use crate::outage::PATIENCE;
 use crate::pipeline::{Incoming as _, Owned, Partition, Pass, Topic};
 use crate::projection::Projection;
-use crate::topics::Selector;
+use crate::projection::topics::Selector;
 
 const TOPIC: &str = "__connect.errors.topic";
 const PARTITION: &str = "__connect.errors.partition";

@@ -14,7 +14,7 @@ use super::{Catalog, Kafka, Stretch};
 use crate::check::Findings;
 use crate::config::OnError;
 use crate::projection::Projection;
-use crate::topics::Selector;
+use crate::projection::topics::Selector;
 
 pub(crate) struct Inspection<'a> {
     kafka: &'a Kafka,

@@ -11,11 +11,11 @@ use super::assignment::Held;
 use super::plan::{Facts, Loss, Plan};
 use super::start::{RECOVERY, Refusal, Span};
 use crate::config::Kind;
-use crate::generations;
 use crate::job::Job;
 use crate::lifetime::{lease, now_ms};
 use crate::outage::persist;
 use crate::pipeline::{Floor, Partition, Pass, Sweeper, advance};
+use crate::projection::generations;
 
 pub(super) struct Opening {
     /// Stands for the partition until it is open, and is revoked if that is taken away.

@@ -11,8 +11,8 @@ use super::trouble::Trouble;
 use super::{Catalog, Offsets};
 use crate::metrics::Server;
 use crate::outage::{Away, Outage};
+use crate::projection::topics::Selector;
 use crate::shutdown::Shutdown;
-use crate::topics::Selector;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 

@@ -7,9 +7,9 @@ use ifnewer_store::{Checkpoint, Claim};
 
 use super::{Floor, Partition, Pass};
 use crate::config::Kind;
-use crate::generations;
 use crate::job::Job;
 use crate::outage::persist;
+use crate::projection::generations;
 
 /// A checkpoint's time is only this fine, so that an idle consumer seldom writes.
 const TIME_STEP_MS: i64 = 60_000;

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::Result;
 use ifnewer_store::{Keyspace, Log};
 
-use crate::generations::Generation;
 use crate::lifetime::millis;
 use crate::projection::Projection;
+use crate::projection::generations::Generation;
 
 pub(crate) struct Topic {
     pub name: String,

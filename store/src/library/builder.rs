@@ -4,12 +4,14 @@ use std::sync::Arc;
 use tokio::runtime::Handle;
 
 use super::channel::Channel;
+use super::clock::Clock;
 use super::load::{Loader, Source};
 use super::{
     Blocking, Client, Codec, Collection, Core, Counts, Failure, Id, Json, Local, Migration, Policy,
     ReadFailure, Rules, Twin, VolatileEviction, blocking, reporting,
 };
 use crate::notice::Voice;
+use crate::store::Backend;
 use crate::{Error, Eviction, Keyspace, Store, lock};
 
 /// The declaration of a store or a cache, from [`Client::store`] or [`Client::cache`].
@@ -100,7 +102,9 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
         let voice = Arc::new(Voice::new(keyspace.path()));
         let store = Store { voice: Some(voice.clone()), ..client.store.clone() };
         let (channel, counts) = (Channel::of(&client, &voice.channel), Counts::start(name.clone()));
-        let local = Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone());
+        let is_real = matches!(*store.backend, Backend::Redis(_));
+        let clock = if is_real { Clock::coarse() } else { Clock::default() };
+        let local = Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone(), clock);
         let local = Arc::new(local.hearing(twin.as_ref().map(|twin| &twin.keyspace)));
         channel.add(Arc::downgrade(&local) as _);
         match async { store.announce(&[]).await.and(channel.ready().await) }.await {

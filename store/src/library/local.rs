@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::channel::{Channel, Listener};
+use super::clock::Clock;
 use super::copies::Copies;
 use super::{Count, Counts, Id, Rules};
 use crate::notice::Notice;
@@ -43,6 +44,7 @@ pub(super) struct Ticket {
 
 pub(super) struct Local<V> {
     copies: Option<Copies<V>>,
+    clock: Clock,
     /// Whoever changes a key's copy holds the lock of its stamp.
     stamps: Box<[Mutex<u64>]>,
     hasher: foldhash::fast::RandomState,
@@ -64,9 +66,11 @@ impl<V> Local<V> {
         sender: u64,
         channel: &Channel,
         counts: Arc<Counts>,
+        clock: Clock,
     ) -> Self {
         Self {
             copies: rules.keeps_copies().then(|| Copies::new(rules.local_capacity)),
+            clock,
             stamps: (0..STRIPES).map(|_| Mutex::new(0)).collect(),
             hasher: Default::default(),
             prefix: keyspace.prefix().to_owned(),
@@ -86,8 +90,7 @@ impl<V> Local<V> {
     /// The live copy of `id`, and the time.
     #[inline(always)]
     pub(super) fn get<Q: Id + ?Sized>(&self, id: &Q) -> Option<(Found<V>, Instant)> {
-        // The clock comes first, as reading it waits for every load before it.
-        let (copies, now) = (self.copies.as_ref()?, Instant::now());
+        let (copies, now) = (self.copies.as_ref()?, self.clock.now());
         Some((copies.get(id, now)?, now))
     }
 

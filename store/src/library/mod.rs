@@ -7,6 +7,7 @@ mod blocking;
 mod builder;
 mod channel;
 mod client;
+mod clock;
 mod codec;
 mod collection;
 mod copies;

@@ -8,7 +8,7 @@ use ifnewer_store::Keyspace;
 
 use crate::lock;
 use crate::projection::Projection;
-use crate::topics;
+use crate::projection::topics;
 
 /// By the pattern of their keys, which has `*` for each part of the id.
 #[derive(Default)]

@@ -1,5 +1,11 @@
 //! A projection, checked and ready to run.
 
+pub(crate) mod claims;
+pub(crate) mod generations;
+pub(crate) mod mappings;
+pub(crate) mod template;
+pub(crate) mod topics;
+
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -7,16 +13,16 @@ use ifnewer_connectors::{MappingSettings, Registry};
 use ifnewer_store::{Keyspace, Layout};
 use serde_aux::serde_introspection::serde_introspect;
 
+use self::claims::Claims;
+use self::generations::Generations;
+use self::mappings::{ENTITIES, Mappings, VERSIONS};
+use self::template::KeyTemplate;
+use self::topics::Selector;
 use crate::binding::{Connectors, Factory};
-use crate::claims::Claims;
 use crate::config::{self, Kin, OnError, ProjectionSettings, Section};
-use crate::generations::Generations;
-use crate::mappings::{ENTITIES, Mappings, VERSIONS};
 use crate::metrics::Meter;
 use crate::pipeline::Lane;
 use crate::stored::ValueSize;
-use crate::template::KeyTemplate;
-use crate::topics::{self, Selector};
 use crate::vitals::Vitals;
 
 pub(crate) struct Projection {
