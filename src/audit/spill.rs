@@ -57,6 +57,7 @@ impl Spilled<'_> {
         };
         let Self { keyspace, expires_at_ms, needs_predecessor, .. } = *self;
         Some(Item {
+            follows_row: false,
             kind: *KINDS.get(self.kind)?,
             keyspace,
             version,

@@ -16,7 +16,7 @@ use super::{Kafka, Pace, Ranges, Stretch, Survey};
 use crate::job::Job;
 use crate::lock;
 use crate::migration::inherit;
-use crate::pipeline::{Backfill, OnBad, Partition, Pass};
+use crate::pipeline::{Backfill, Floor, OnBad, Partition, Pass};
 
 /// A round of fewer records is short enough to be waited for.
 const SHORT_ROUND: u64 = 50_000;
@@ -29,6 +29,8 @@ type Readings = Arc<Mutex<Vec<(Arc<Partition>, Arc<Partition>)>>>;
 #[derive(Default)]
 pub(super) struct Backfiller {
     round: Option<(Aside, Vec<Order>, Readings)>,
+    /// The readings whose last round went well, and how many in a row have.
+    served: Vec<Arc<Partition>>,
     rounds: u32,
     failed: Option<Instant>,
 }
@@ -54,25 +56,27 @@ impl Backfiller {
                 all.iter().map(|held| &held.partition).find(|now| now.continues(live))
             };
             let is_abandoned = orders.iter().any(|order| current(&order.live).is_none());
-            let reached =
-                lock(readings).iter().map(|(live, it)| (live.clone(), it.confirmed())).collect();
-            let reached: Vec<_> = match result {
-                Some(Ok(())) if !is_abandoned => {
-                    orders.iter().map(|order| (order.live.clone(), order.backfill.until)).collect()
-                }
-                _ => reached,
-            };
-            for (live, next) in reached {
-                current(&live).inspect(|now| now.memo().fill_to(next));
+            for (live, reading) in lock(readings).iter() {
+                current(live).inspect(|now| now.memo().fill_to(reading.confirmed()));
             }
             match result {
-                _ if is_abandoned => {}
+                _ if is_abandoned => self.served.clear(),
                 None => return Ok(()),
-                Some(Ok(())) => self.rounds += 1,
+                Some(Ok(())) => {
+                    for Order { live, backfill } in orders.iter() {
+                        if let Some(mut memo) = current(live).map(|now| now.memo()) {
+                            memo.fill_to(backfill.until);
+                            memo.finish_backfill();
+                        }
+                    }
+                    self.served = orders.iter().map(|order| order.live.clone()).collect();
+                    self.rounds += 1;
+                }
                 Some(Err(error)) if must_end => return Err(error.context("the backfill")),
                 Some(Err(error)) => {
                     error!("the backfill has failed, and will be tried again: {error:#}");
                     self.failed = Some(Instant::now());
+                    self.served.clear();
                 }
             }
             self.round = None;
@@ -82,10 +86,9 @@ impl Backfiller {
     }
 
     fn begin(&mut self, job: &Job, kafka: &Kafka, all: &mut [Held]) {
-        let (mut orders, mut has_finished) = (Vec::new(), false);
+        let mut orders = Vec::new();
         for held in all.iter_mut() {
-            let (live, mut memo) = (held.partition.clone(), held.partition.memo());
-            has_finished |= memo.finish_backfill();
+            let (live, memo) = (held.partition.clone(), held.partition.memo());
             let is_open = live.certified().is_some() && !live.is_void();
             let backfill = memo.backfill.clone().filter(|it| !it.is_done() && is_open);
             orders.extend(backfill.map(|backfill| Order { live: live.clone(), backfill }));
@@ -93,17 +96,20 @@ impl Backfiller {
             held.awaits_backfill = false;
         }
         if orders.is_empty() {
-            self.rounds = 0;
-            return if has_finished {
-                info!("the backfill is finished")
-            };
+            if !std::mem::take(&mut self.served).is_empty() {
+                info!("the backfill is finished");
+            }
+            return;
         }
         if self.failed.is_some_and(|failed| failed.elapsed() < RETRY) {
             return;
         }
-        let left: u64 = orders.iter().map(|it| it.backfill.until - it.backfill.next).sum();
-        let is_first = self.rounds == 0 || self.failed.take().is_some();
+        let left: u64 =
+            orders.iter().map(|it| it.backfill.until.saturating_sub(it.backfill.next)).sum();
+        let is_first =
+            orders.iter().any(|it| !self.served.iter().any(|old| it.live.continues(old)));
         if is_first {
+            self.rounds = 0;
             info!("backfilling key version {:?} from {left} records", orders[0].backfill.versions);
         } else if left < SHORT_ROUND || self.rounds >= ROUNDS_BEFORE_WAITING {
             for held in all {
@@ -139,8 +145,7 @@ impl Round<'_> {
         let stretches = self.orders.iter().map(stretch).collect::<Result<Vec<_>>>()?;
         let work = || self.orders.iter().zip(stretches.iter().copied());
         let unbegun = work().filter(|(order, stretch)| order.backfill.next <= stretch.earliest);
-        let unbegun: Vec<_> =
-            unbegun.map(|(order, _)| (&*order.live, &order.backfill.versions)).collect();
+        let unbegun: Vec<_> = unbegun.map(|(order, _)| (&*order.live, &order.backfill)).collect();
         job.runtime.block_on(job.unless_shut_down(inherit(&job, &survey, &unbegun)))??;
 
         let deletes = Pass::Deletes { lease, unconsumed: u64::MAX };
@@ -156,14 +161,12 @@ impl Round<'_> {
             });
             let readings: Vec<_> = readings.collect();
             let partitions: Vec<_> = readings.iter().map(|(it, ..)| it.clone()).collect();
-            job.runtime.block_on(
-                job.unless_shut_down(crate::pipeline::Floor::observe(&job, &partitions)),
-            )??;
+            job.runtime.block_on(job.unless_shut_down(Floor::observe(&job, &partitions)))??;
             if pass == Pass::Whole {
                 let live = self.orders.iter().map(|order| order.live.clone());
                 *lock(self.readings) = live.zip(partitions.iter().cloned()).collect();
             }
-            let ranges = Ranges::of(self.kafka, &job, readings)?;
+            let ranges = Ranges::of(self.kafka, &job, readings)?.doubting_gaps(compacted.clone());
             job.with_feed(|feed| ranges.feed(feed, &Pace::default()))?;
             if let Some(stopped) = partitions.iter().find(|partition| !partition.is_active()) {
                 bail!(

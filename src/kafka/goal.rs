@@ -1,16 +1,20 @@
 //! The ends at which `--until-end` stops.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::assignment::{Assignment, Held};
 use super::offsets::{Commit, place};
 use super::subscription::Subscription;
-use super::{Catalog, Offsets};
+use super::{Catalog, Offsets, Place};
+use crate::Summary;
 use crate::job::Job;
 use crate::pipeline::Pass;
 
 /// The poll loop waits this long for Redis, and asks again later.
 const PATIENCE: Duration = Duration::from_secs(1);
+
+/// A commit still says that its partition is stopped until its next owner has tried it.
+const STILL_STOPPED: Duration = Duration::from_secs(5);
 
 pub(super) struct Goal<'c> {
     pub job: &'c Job,
@@ -18,6 +22,8 @@ pub(super) struct Goal<'c> {
     pub group: String,
     /// A partition is dropped from these once another member has reached its end.
     pub ends: Offsets,
+    /// Since when all that is left of the other members' part is stopped.
+    pub stopped_since: Option<Instant>,
 }
 
 impl Goal<'_> {
@@ -82,6 +88,25 @@ impl Goal<'_> {
                 self.ends.remove(place);
             }
         }
-        Some(others.iter().all(|place| !self.ends.contains_key(place)))
+        let left = others.iter().filter(|place| self.ends.contains_key(place));
+        let stop = |place| Some((place, commits.get(place)?.note.as_ref()?.stopped.as_deref()?));
+        Some(self.gives_up_on(left.map(stop).collect()))
+    }
+
+    /// `stops` has the reason of each partition that is left, if they all have one.
+    fn gives_up_on(&mut self, stops: Option<Vec<(&Place, &str)>>) -> bool {
+        let Some(stops) = stops else {
+            self.stopped_since = None;
+            return false;
+        };
+        let since = self.stopped_since.get_or_insert_with(Instant::now);
+        if !stops.is_empty() && since.elapsed() < STILL_STOPPED {
+            return false;
+        }
+        for ((topic, number), why) in &stops {
+            tracing::error!("topic {topic} partition {number} is stopped in another member: {why}");
+        }
+        self.job.tally.add(Summary { stopped: stops.len() as u64, ..Summary::default() });
+        true
     }
 }

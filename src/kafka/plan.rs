@@ -54,10 +54,11 @@ impl Span {
         if versions.is_empty() && last?.versions.is_subset(key_versions) {
             return last.cloned();
         }
-        versions.extend(
-            last.iter().filter(|it| !it.is_done()).flat_map(|it| &it.versions & key_versions),
-        );
-        (!versions.is_empty()).then_some(Backfill { versions, next: 0, until: committed })
+        let unfinished = last.filter(|it| !it.is_done()).map(|it| it.versions.clone());
+        let unfinished = unfinished.unwrap_or_default();
+        versions.extend(&unfinished & key_versions);
+        let from = &memo.key_versions - &unfinished;
+        (!versions.is_empty()).then_some(Backfill { versions, from, next: 0, until: committed })
     }
 }
 
@@ -85,13 +86,13 @@ impl Facts<'_> {
         }
         memo.skipped.retain(|offset| offset >= earliest);
         memo.key_versions.clone_from(self.key_versions);
-        // A reading from the very beginning fills every key version.
-        memo.backfill =
-            self.span.backfill(self.key_versions).filter(|_| start > 0).map(|backfill| {
-                let kept = self.backfill_checkpoint.map(|checkpoint| checkpoint.offset);
-                let kept = kept.unwrap_or(if self.is_cache { u64::MAX } else { 0 });
-                Backfill { next: backfill.next.min(kept), ..backfill }
-            });
+        memo.backfill = self.span.backfill(self.key_versions).map(|backfill| {
+            let kept = self.backfill_checkpoint.map(|checkpoint| checkpoint.offset);
+            let kept = kept.unwrap_or(if self.is_cache { u64::MAX } else { 0 });
+            // A reading from the very beginning leaves only what the old keys alone have.
+            let until = if start == 0 { 0 } else { backfill.until };
+            Backfill { next: backfill.next.min(kept), until, ..backfill }
+        });
 
         let is_again = match note {
             Some(note) => note.deletes_first || loss.is_some() || self.has_evicted(&memo),

@@ -13,9 +13,10 @@ pub(super) const FETCH_BYTES: &str = "2097152";
 pub(super) type Properties = BTreeMap<String, String>;
 
 /// Users may override these.
-const DEFAULTS: [(&str, &str); 11] = [
+const DEFAULTS: [(&str, &str); 12] = [
     ("client.id", "ifnewer"),
     ("allow.auto.create.topics", "false"),
+    ("check.crcs", "true"),
     ("socket.nagle.disable", "true"),
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "10000"),

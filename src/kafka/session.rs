@@ -17,7 +17,7 @@ use super::events::{Event, Events, is_member};
 use super::goal::Goal;
 use super::offsets::place;
 use super::opening::Opening;
-use super::start::Span;
+use super::start::{LOST_BY_KAFKA, Span};
 use super::subscription::Subscription;
 use super::trouble::Trouble;
 use super::watch::persist;
@@ -80,7 +80,7 @@ impl<'c> Session<'c> {
             custody: Custody::new(job, kafka),
             backfiller: Backfiller::default(),
             subscription,
-            goal: ends.map(|ends| Goal { job, catalog, group, ends }),
+            goal: ends.map(|ends| Goal { job, catalog, group, ends, stopped_since: None }),
             was_assigned: false,
             ending,
             outage,
@@ -331,6 +331,10 @@ impl<'c> Session<'c> {
         }
         match (Span { committed: Some(held.next.max(held.partition.start)), ..span }).start(false) {
             Err(refusal) => held.partition.stop(refusal),
+            // The log has been filled again since, so a restart would skip the new records.
+            Ok(_) if trouble.is_truncation() => {
+                held.partition.stop(format_args!("{trouble}. {LOST_BY_KAFKA}"))
+            }
             // Only the records that were read to look back have expired.
             Ok(_) if held.next < span.earliest => self.ending = Some(Ending::StartOver),
             Ok(_) => held.partition.stop(format_args!("{trouble}; restart to go on")),

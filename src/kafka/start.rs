@@ -14,6 +14,9 @@ pub(super) const RECOVERY: &str = "Redis may hold outdated and deleted rows. To 
     group and reset its offsets to the earliest with kafka-consumer-groups; then send Debezium's \
     execute-snapshot signal, and run ifnewer prune";
 
+pub(super) const LOST_BY_KAFKA: &str = "Kafka has lost records and will use their offsets again. \
+    To recover, raise key_version and use a new kafka.group";
+
 /// A partition's offsets.
 #[derive(Debug, Clone)]
 pub(super) struct Span {
@@ -33,10 +36,7 @@ pub(super) enum Refusal {
     Partial(u64),
     #[error("the offsets from {next} up to {earliest} expired before they were read. {RECOVERY}")]
     Missed { next: u64, earliest: u64 },
-    #[error(
-        "the group is at offset {next}, past the end at {end}, so Kafka has lost records and will \
-         use their offsets again. To recover, raise key_version and use a new kafka.group"
-    )]
+    #[error("the group is at offset {next}, past the end at {end}, so {LOST_BY_KAFKA}")]
     Ahead { next: u64, end: u64 },
     #[error(
         "Redis lacks states that were folded from events which have expired, so later events would \

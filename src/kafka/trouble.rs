@@ -90,6 +90,11 @@ impl Trouble {
         matches!(self.code, Code::AutoOffsetReset | Code::OffsetOutOfRange | Code::LogTruncation)
     }
 
+    /// A new leader lacks records that were read. librdkafka gives that the code of any reset.
+    pub(super) fn is_truncation(&self) -> bool {
+        self.code == Code::LogTruncation || self.text.contains("log truncation")
+    }
+
     /// A batch cannot be read, and librdkafka would go on after it.
     pub(super) fn is_unreadable(&self) -> bool {
         matches!(self.code, Code::BadCompression | Code::BadMessage | Code::NotImplemented)

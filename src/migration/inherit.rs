@@ -1,7 +1,6 @@
-//! Gives a new key version what the topic cannot: the last prune, and the rows whose records have
+//! Gives a new key version what the topic cannot: the last prune and TRUNCATE, and the rows whose records have
 //! expired. Those come from the old keys, and keep their versions.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -13,25 +12,27 @@ use crate::job::Job;
 use crate::kafka::Survey;
 use crate::lifetime::now_ms;
 use crate::outage::persist;
-use crate::pipeline::{Floor, Partition, Sweeper, Topic};
+use crate::pipeline::{Backfill, Floor, Partition, Sweeper, Topic};
 use crate::stored::Pages;
 
-/// For these partitions, each with its new key versions.
-pub(crate) async fn inherit(
+/// For these partitions, each with its backfill.
+pub(crate) async fn inherit<'a>(
     job: &Job,
     survey: &Survey,
-    heirs: &[(&Partition, &BTreeSet<u32>)],
+    heirs: &[(&'a Partition, &'a Backfill)],
 ) -> Result<()> {
     let current: Vec<_> = survey.stretches.iter().map(|it| it.topic.log(it.number)).collect();
     let mut done = Vec::new();
-    for &(partition, versions) in heirs {
-        let topic = &*partition.topic;
-        if done.contains(&(&topic.name, versions)) {
+    let kind = |&(partition, backfill): &(&'a Partition, &'a Backfill)| {
+        (&partition.topic.name, &backfill.versions, &backfill.from)
+    };
+    for heir @ &(partition, backfill) in heirs {
+        if done.contains(&kind(heir)) {
             continue;
         }
-        done.push((&topic.name, versions));
-        let siblings =
-            heirs.iter().filter(|(it, own)| it.topic.name == topic.name && *own == versions);
+        done.push(kind(heir));
+        let (topic, siblings) =
+            (&*partition.topic, heirs.iter().filter(|it| kind(it) == kind(heir)));
         let own: Vec<_> = siblings.map(|(it, _)| it.log).collect();
         let has_expired = survey
             .stretches
@@ -39,7 +40,7 @@ pub(crate) async fn inherit(
             .zip(&current)
             .any(|(it, log)| own.contains(log) && it.earliest > 0);
         let is_compacted = survey.compacted_logs().contains(&partition.log);
-        let estate = Estate { job, topic, versions, own, current: &current, has_expired };
+        let estate = Estate { job, topic, backfill, own, current: &current, has_expired };
         estate.settle(is_compacted).await?;
     }
     Ok(())
@@ -48,7 +49,7 @@ pub(crate) async fn inherit(
 struct Estate<'a> {
     job: &'a Job,
     topic: &'a Topic,
-    versions: &'a BTreeSet<u32>,
+    backfill: &'a Backfill,
     /// The logs whose keys this consumer copies, and all that still exist.
     own: Vec<Log>,
     current: &'a [Log],
@@ -59,21 +60,27 @@ impl Estate<'_> {
     async fn settle(&self, is_compacted: bool) -> Result<()> {
         let (notes, keyspaces, projection) =
             (self.job.notes(), &self.topic.keyspaces, &self.job.projection);
-        let is_new = |at: &usize| self.versions.contains(&keyspaces[*at].version());
-        let (new, old): (Vec<_>, Vec<_>) = (0..keyspaces.len()).partition(is_new);
-        let old = old.into_iter().rfind(|&at| self.topic.lanes[at].generation.takes_removals());
-        let (mut lacks_rows, mut floor) = (self.has_expired, Floor::default());
-        if let Some(old) = old.map(|at| &keyspaces[at]) {
+        let Backfill { versions, from, .. } = self.backfill;
+        let is_new = |at: &usize| versions.contains(&keyspaces[*at].version());
+        let (new, mut old): (Vec<_>, Vec<_>) = (0..keyspaces.len()).partition(is_new);
+        old.retain(|&at| self.topic.lanes[at].generation.takes_removals());
+        // Any other has had the removals, but not the rows.
+        let source = old.iter().copied().rfind(|&at| from.contains(&keyspaces[at].version()));
+        let (mut has_strays, mut floor) = (false, Floor::default());
+        if let Some(old) = source.or(old.last().copied()).map(|at| &keyspaces[at]) {
             floor = Floor::read_all(&notes, &[old]).await?[0];
-            lacks_rows |= notes.is_adopted(projection, old.version()).await?
+            has_strays = notes.is_adopted(projection, old.version()).await?
                 || notes.has_logs_besides(old, self.current).await?;
         }
+        let lacks_rows = self.has_expired || has_strays;
         for &new in &new {
-            if let Some(before_ms) = floor.pruned_before_ms() {
-                notes.set_pruned(&keyspaces[new], before_ms).await?;
+            let sweeper = Sweeper::new(self.job, &keyspaces[new], self.topic.tombstone_ttl());
+            sweeper.raise_to(&floor).await?;
+            if has_strays {
+                notes.add_stray_log(&keyspaces[new]).await?;
             }
             // On a compacted topic, the base of a row's last change may be gone.
-            let has_copied = match old.filter(|_| lacks_rows || is_compacted) {
+            let has_copied = match source.filter(|_| lacks_rows || is_compacted) {
                 Some(old) => self.copy(old, new).await?,
                 None => false,
             };
@@ -86,7 +93,7 @@ impl Estate<'_> {
                     !projection.folds,
                     "neither the topic nor the old keys have all that was folded"
                 );
-                notes.set_incomplete(&self.topic.only(self.versions)).await?;
+                notes.set_incomplete(&self.topic.only(versions)).await?;
             }
         }
         Ok(())
@@ -129,12 +136,13 @@ impl Estate<'_> {
                     continue;
                 };
                 match entry.value.take().map(|value| reshape.apply(value)) {
-                    Some(Ok(Some((value, expiry)))) => {
-                        let id = &key[from.prefix().len()..];
-                        rows.push((to.key(id), Entry { value: Some(value), ..entry }, expiry, id));
+                    // A row that is filtered out gets a tombstone, or a fallback would bring it.
+                    Some(Ok(row)) => {
+                        let ((value, expiry), id) = (row.unzip(), &key[from.prefix().len()..]);
+                        rows.push((to.key(id), Entry { value, ..entry }, expiry.flatten(), id));
                     }
                     Some(Err(_)) => refused += 1,
-                    _ => {}
+                    None => {}
                 }
             }
             let writes = rows
@@ -166,10 +174,13 @@ impl Estate<'_> {
         expiry: Option<i64>,
         id: &str,
     ) -> Option<Write<'a>> {
-        let settings = &self.job.projection.settings;
+        let (settings, fence) = (&self.job.projection.settings, self.topic.tombstone_ttl());
+        if entry.value.is_none() {
+            return Some(Write { ttl: Some(fence), fence, ..entry.write_to(key) });
+        }
         let expiry = expiry.or_else(|| settings.expiry_ms(id, entry.origin.as_ref()?));
         let left = expiry.map(|expiry| u64::try_from(expiry - now_ms())).transpose().ok()?;
-        let (ttl, fence) = (left.map(Duration::from_millis), self.topic.tombstone_ttl());
+        let ttl = left.map(Duration::from_millis);
         Some(settings.with_cache_ttl(Write { ttl, fence, ..entry.write_to(key) }))
     }
 

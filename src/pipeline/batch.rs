@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
+use ifnewer_connectors::Merge;
 use ifnewer_store::{ChangeVersion, Conflict, Keyspace};
 
 use super::chunk::{Chunk, Decoded, Item, Kind, Role, Run};
-use super::{Fate, Floor, Partition, Pass, Refusal, Summary};
+use super::{Fate, Floor, KeyState, Partition, Pass, Refusal, Summary};
 
 /// One change.
 pub(crate) struct Step<'a> {
@@ -18,8 +19,8 @@ pub(crate) struct Step<'a> {
     pub record: &'a Decoded,
     pub partition: &'a Arc<Partition>,
     pub(super) is_below_floor: bool,
-    /// It replaces a value of its own version, which was not made from the record.
-    pub(super) rewrites: bool,
+    /// Its key has its version already, and perhaps not what the record makes of it.
+    pub(super) has_tied: bool,
     held_until_ms: Option<i64>,
     pub(super) fate: Option<Fate>,
     /// What a merge made, kept only for a witness.
@@ -44,13 +45,25 @@ impl<'a> Step<'a> {
     /// go newest first, so that a reader who moves to the new keys does not step back.
     pub(super) fn stage(&self, has_value: bool) -> isize {
         let age = (self.partition.topic.keyspaces.len() - 1 - self.item.keyspace).cast_signed();
-        if has_value { age } else { -age }
+        if has_value || self.item.follows_row { age } else { -age }
     }
 
     /// Whether it writes its tombstone again if that is there already.
     pub(super) fn renews(&self) -> bool {
         self.item.kind == Kind::Delete
             && (self.partition.pass != Pass::Whole || self.held_until_ms.is_some())
+    }
+
+    /// Whether a backfill replaces what has its own version. That may be a copy of the old key, a
+    /// reader's upgrade of it, or a removal that was meant for another key version.
+    pub(super) fn rewrites(&self, state: &KeyState<'_>, now_ms: i64) -> bool {
+        self.partition.is_filling()
+            && state.origin.is_none_or(|origin| origin == self.item.origin)
+            && match (self.item.kind, &state.value) {
+                (Kind::Put | Kind::Delete, Some(_)) => true,
+                (Kind::Put | Kind::Merge(Merge::Columns), None) => !self.item.has_expired(now_ms),
+                _ => false,
+            }
     }
 
     pub(super) fn tombstone_ttl(&self, now_ms: i64) -> Duration {
@@ -160,7 +173,7 @@ impl<'a> Batch<'a> {
                         record,
                         partition,
                         is_below_floor: false,
-                        rewrites: false,
+                        has_tied: false,
                         held_until_ms: None,
                         fate: None,
                         merged: None,
@@ -265,7 +278,7 @@ impl<'a> Batch<'a> {
                 || step.is_below_floor
                 || !step.item.is_simple()
                 || step.renews()
-                || step.rewrites;
+                || step.has_tied;
             let merge = step.item.is_merge().then_some(index);
             let at = *by_key.entry(step.key).or_insert(chains.len());
             match chains.get_mut(at) {

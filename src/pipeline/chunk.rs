@@ -68,6 +68,8 @@ pub(crate) struct Item {
     /// A delete whose version is a number that should rise in the order of `origin`.
     pub follows_origin: bool,
     pub needs_predecessor: bool,
+    /// A delete of an old key that must wait until the new key has the row.
+    pub follows_row: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

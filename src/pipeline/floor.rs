@@ -64,10 +64,6 @@ impl Floor {
         Self { truncate, pruned_before_ms, held_until_ms, lost_ms }
     }
 
-    pub(crate) fn pruned_before_ms(&self) -> Option<i64> {
-        self.pruned_before_ms
-    }
-
     /// A prune from after the loss is the operator's word that every row has been sent again.
     pub(crate) fn incomplete_since_ms(&self) -> Option<i64> {
         self.lost_ms.filter(|&lost| self.pruned_before_ms < Some(lost))

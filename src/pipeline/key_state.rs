@@ -31,7 +31,7 @@ pub(crate) struct Input<'a, 'i> {
     pub is_below_floor: bool,
     /// A delete that writes its tombstone again if that is there already.
     pub renews: bool,
-    /// It replaces a value of its own version.
+    /// It replaces what has its own version.
     pub rewrites: bool,
 }
 
@@ -66,7 +66,7 @@ impl<'a> KeyState<'a> {
             && !item.version.is_newer_than(&current).map_err(Refusal::Conflict)?
         {
             // A row that was written before its floor was known is taken back.
-            let is_taken_back = (input.is_below_floor || input.rewrites) && self.value.is_some();
+            let is_taken_back = input.is_below_floor && self.value.is_some() || input.rewrites;
             let is_renewed = input.renews && self.value.is_none();
             if item.version != current || !(is_taken_back || is_renewed) {
                 let is_later = self.origin.is_some_and(|origin| item.origin.is_newer_than(&origin));

@@ -34,6 +34,8 @@ pub(crate) struct Memo {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Backfill {
     pub versions: BTreeSet<u32>,
+    /// The key versions that were whole and up to date when it began.
+    pub from: BTreeSet<u32>,
     pub next: u64,
     pub until: u64,
 }
@@ -87,10 +89,10 @@ impl Memo {
         self.backfill.iter_mut().for_each(|backfill| backfill.next = backfill.next.max(next));
     }
 
-    /// Ends a backfill that has nothing left to read, and says whether it did so now.
-    pub(crate) fn finish_backfill(&mut self) -> bool {
-        let due = self.backfill.as_mut().filter(|it| !it.is_done() && it.next >= it.until);
-        due.map(|backfill| backfill.next = Backfill::DONE).is_some()
+    /// Ends a backfill that has nothing left to read.
+    pub(crate) fn finish_backfill(&mut self) {
+        let due = self.backfill.as_mut().filter(|it| it.next >= it.until);
+        due.into_iter().for_each(|backfill| backfill.next = Backfill::DONE);
     }
 
     /// What is still of use to a reading from `offset` on.

@@ -78,6 +78,11 @@ impl Notes {
         .map(drop)
     }
 
+    /// Notes that `keyspace` has been given rows that no partition of today has written.
+    pub(crate) async fn add_stray_log(&self, keyspace: &Keyspace) -> Result<()> {
+        self.set(&log_key(keyspace, Log::new(b"inherited", 0)), "null", None).await
+    }
+
     /// The topic's name for each log that has been written to its keyspace.
     pub(crate) async fn topics_of(&self, logs: &[(&Keyspace, Log)]) -> Result<Vec<Option<String>>> {
         let entries = self

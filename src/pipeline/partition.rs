@@ -123,7 +123,7 @@ impl Partition {
         self.is_filling.load(Relaxed)
     }
 
-    /// Leaves a merge at `offset` to the backfill, if that has yet to finish this key version.
+    /// Leaves the change at `offset` to the backfill, if that has yet to finish this key version.
     pub(super) fn defers(&self, version: u32, offset: u64) -> bool {
         let mut memo = self.memo();
         let backfill =

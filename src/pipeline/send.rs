@@ -72,9 +72,8 @@ async fn send_stage(
         match outcome {
             Ok(Outcome::Written) => continue,
             Ok(Outcome::Stale(current)) if !chain.needs_stored => {
-                // The old key, or a reader's upgrade of it, may have got there first.
-                step.rewrites = current == step.item.version && step.partition.is_filling();
-                if !step.rewrites {
+                step.has_tied = current == step.item.version && step.partition.is_filling();
+                if !step.has_tied {
                     batch.settle(chain, Some(Fate::Stale(current)));
                     continue;
                 }

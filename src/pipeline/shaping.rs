@@ -24,21 +24,28 @@ impl Shaping<'_> {
     ) -> Result<(), DecodeError> {
         let (lanes, mut removal) = (&self.partition.topic.lanes, None);
         for (index, lane) in lanes.iter().enumerate().filter(|(_, it)| it.generation.takes_rows()) {
-            let mut mapped = match &mut mappings[lane.mapping] {
-                Some(mapping) => mapping.apply(change.action)?,
+            let defer = || self.partition.defers(lane.generation.number, self.record.offset);
+            let mut mapped = match mappings[lane.mapping].as_mut().map(|it| it.apply(change.action))
+            {
+                Some(Err(_)) if defer() => continue,
+                Some(mapped) => mapped?,
                 None => Mapped { action: change.action, expires_at_ms: None },
             };
+            let has_own_expiry = mapped.expires_at_ms.is_some();
             if let Some(name) = &self.projection.settings.attribute {
                 let Some(action) = attribute::pick(name, mapped.action)? else { continue };
                 mapped.action = action;
             }
             let Some((item, value)) = self.item(index, change, mapped)? else { continue };
-            if item.is_merge() && self.partition.defers(lane.generation.number, self.record.offset)
-            {
+            if item.is_merge() && defer() {
                 continue;
             }
             if matches!(item.kind, Kind::Delete | Kind::Truncate { .. }) {
                 removal = Some(Item { follows_origin: false, ..item });
+            } else if has_own_expiry && item.kind == Kind::Put {
+                // The old key could outlive the row, and a fallback would then find it.
+                let follows_row = !item.has_expired(now_ms());
+                removal = removal.or(Some(Item { kind: Kind::Delete, follows_row, ..item }));
             }
             self.place(item, change.id, value, chunk)?;
         }
@@ -99,6 +106,7 @@ impl Shaping<'_> {
             expires_at_ms,
             follows_origin,
             needs_predecessor,
+            follows_row: false,
         };
         Ok(Some((item, value)))
     }

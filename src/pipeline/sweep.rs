@@ -56,6 +56,17 @@ impl<'a> Sweeper<'a> {
         }
     }
 
+    /// Takes on another key version's prune and TRUNCATE.
+    pub(crate) async fn raise_to(&self, floor: &Floor) -> Result<()> {
+        if let Some(before_ms) = floor.pruned_before_ms {
+            self.job.notes().set_pruned(self.keyspace, before_ms).await?;
+        }
+        match floor.truncate {
+            Some(Truncate { place, state }) => self.truncate(place, state.sent_us).await,
+            None => Ok(()),
+        }
+    }
+
     /// Removes the rows whose last record is older than `before_ms`, and keeps a replay from
     /// bringing them back. A dry run only counts them.
     pub(crate) async fn prune(&self, before_ms: i64) -> Result<u64> {

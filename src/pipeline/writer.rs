@@ -204,7 +204,7 @@ impl<'j> Writer<'j> {
                 partition: step.partition,
                 is_below_floor: step.is_below_floor,
                 renews: step.renews(),
-                rewrites: step.rewrites,
+                rewrites: step.rewrites(&state, now_ms),
             };
             match state.apply(input, &self.connector) {
                 Ok(stale @ Fate::Stale(_)) => step.fate = Some(stale),

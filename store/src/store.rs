@@ -65,6 +65,7 @@ impl Store {
 
     /// The same for tests of races. Each request, reply and message takes as long as `delay` says,
     /// by Tokio's clock.
+    #[doc(hidden)]
     pub fn memory_with_delay(delay: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
         Self::on(Backend::Memory(Memory::new(Some(Box::new(delay)))))
     }

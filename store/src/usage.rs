@@ -23,7 +23,7 @@ pub struct Usage {
 
 impl Usage {
     /// The counts are kept in steps of this length.
-    pub const STEP: Duration = Duration::from_secs(5);
+    const STEP: Duration = Duration::from_secs(5);
     /// How long they are kept.
     pub const KEPT: Duration = Duration::from_secs(3600);
 

@@ -73,6 +73,7 @@ pub enum Condition<'a> {
     /// The stored version is still this one. For a value that was worked out from a read.
     Unchanged(Option<&'a Version>),
     /// The key still has the lease with this token, and no newer version. For a cache's load.
+    #[doc(hidden)]
     Leased(u64),
 }
 

@@ -79,13 +79,19 @@ fn a_loader_needs_a_version_column() {
     let (product, mut table) = (Product::on("items", "kind = 'cache'"), Table::new(1));
     let application = Application::beside(&product);
     application.set(2, 2);
-    let cache = application.cache();
+    let early = application.cache();
+    early.put_if_newer(&3, &json!({}), 1).unwrap();
     product.run_file(&table.put(1).log).finish();
+    let cache = application.cache();
     assert_eq!(rev(&cache, 1), Some(1));
     assert_mentions(&cache.get(&2).unwrap_err().to_string(), &[r#"version = "<column>""#]);
     product.run_file(&table.put(2).log).finish();
 
-    cache.put_if_newer(&3, &json!({}), 1).unwrap();
+    let refusal = cache.put_if_newer(&4, &json!({}), 1).unwrap_err().to_string();
+    assert_mentions(&refusal, &[r#"version = "<column>""#]);
+    crate::support::wait_for("the early one to learn", || {
+        early.put_if_newer(&3, &json!({}), 1).is_err()
+    });
     assert_mentions(&product.run_file(&table.put(3).log).fail(), &[r#"version = "<column>""#]);
 }
 

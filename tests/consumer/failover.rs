@@ -104,6 +104,19 @@ fn resharding_rereads_nothing_even_when_the_checkpoints_own_slot_moves() {
     await_rows(|pattern| redis.strings(pattern), &table.rows);
 }
 
+#[test]
+fn a_hash_is_changed_while_its_slot_is_moving() {
+    let (mut table, redis) = (Table::new(1), Shards::start(2));
+    let (mut product, key) = (Product::on("items", "layout = 'hash'"), "shop:item:v1:1");
+    table.put_with(1, serde_json::json!({ "gone": "soon" }));
+    product.set("REDIS__URL", redis.url()).run_file(&table.log).finish();
+    let slot = redis.slot_of(key);
+    let from = redis.begin_move(slot, 1 - redis.owner(slot));
+    product.run_file(&table.put(1).log).finish();
+    let fields: BTreeMap<String, u32> = redis.nodes[from].run(&["HGETALL", key]);
+    assert_eq!(fields, [("id".into(), 1), ("rev".into(), 2)].into());
+}
+
 /// Every offset is intact here. Only the recorded slots show that something is missing.
 #[test]
 fn a_slot_that_moved_and_was_lost_in_a_failover_is_healed() {

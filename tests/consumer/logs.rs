@@ -230,3 +230,20 @@ impl Topic {
         self.read().iter().map(|line| line.offset).collect()
     }
 }
+
+#[test]
+fn a_batch_that_the_brokers_disk_has_changed_stops_its_partition() {
+    use std::os::unix::fs::FileExt as _;
+
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    topic.send(&table.put_with(1, serde_json::json!({ "total": "1999" })).news());
+    let broker = crate::support::service("KAFKA_CERTIFICATES");
+    let path = format!("{broker}/data/{}-0/{:020}.log", topic.name, 0);
+    let at = memchr::memmem::find(&std::fs::read(&path).unwrap(), br#""1999""#).unwrap();
+    let log = std::fs::File::options().write(true).open(path).unwrap();
+    log.write_all_at(b"9", at as u64 + 1).unwrap();
+
+    let product = Product::on(&topic.name, "");
+    assert_mentions(&product.until_end().fail(), &["is stopped", "CRC"]);
+    assert!(product.rows().is_empty());
+}

@@ -13,6 +13,7 @@ mod failover;
 mod files;
 mod groups;
 mod healing;
+mod inheritance;
 mod invalidation;
 mod kafka_access;
 mod keys;

@@ -1,6 +1,6 @@
 //! Both group protocols, with members that come and go and members that are static.
 
-use crate::rig::{History, Product, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
 use crate::support::{Process, unique, wait_for};
 
 /// With the default session timeout, which outlasts a restart.
@@ -39,7 +39,7 @@ fn two_members_share_and_hand_back_under_either_protocol() {
 }
 
 #[test]
-fn a_member_without_a_partition_ends_once_the_others_have_reached_the_end() {
+fn a_member_without_a_partition_ends_once_the_others_have_reached_the_end_or_stopped() {
     for protocol in ["classic", "consumer"] {
         let (topic, mut table) = (Topic::new(1), Table::new(1));
         let product = Product::on(&topic.name, "");
@@ -48,6 +48,10 @@ fn a_member_without_a_partition_ends_once_the_others_have_reached_the_end() {
         topic.send(&table.put_all(0..20).news());
         start(&product, protocol, None, &["run", "--until-end"]).finish();
         assert_eq!(product.rows(), table.rows);
+
+        topic.send(&[Line::new(1, "not JSON")]);
+        let output = start(&product, protocol, None, &["run", "--until-end"]).fail();
+        assert_mentions(&output, &["is stopped", "offset 20 is bad"]);
     }
 }
 

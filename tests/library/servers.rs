@@ -6,7 +6,7 @@ use ifnewer_store::{
 };
 
 use crate::rig::{HOUR, MINUTE, MS, World, is_local, row, sees, start_read, until, version};
-use crate::support::{Flavour, Redis, Sentinels, Shards};
+use crate::support::{Flavour, Proxy, Redis, Sentinels, Shards};
 
 #[tokio::test]
 async fn a_store_refuses_a_redis_that_may_evict_it() {
@@ -20,8 +20,25 @@ async fn a_store_refuses_a_redis_that_may_evict_it() {
     redis.run::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-lru"]);
     world.store(strict).await;
     world.store(Policy::new().ttl(HOUR)).await;
+    world.store(Policy::new().ttl(HOUR).volatile_eviction(VolatileEviction::Off)).await;
     let failure = world.declare_store(strict.ttl(HOUR)).build().await.err().unwrap();
     assert!(failure.to_string().contains("volatile maxmemory-policy"), "{failure}");
+}
+
+#[tokio::test]
+async fn a_policy_that_cannot_be_read_must_be_stated() {
+    let redis = Redis::start();
+    let proxy = Proxy::to(redis.address());
+    proxy.blank("maxmemory_policy");
+    let build = async |assumed: Option<&str>| {
+        let mut options = RedisOptions::new(&format!("redis://127.0.0.1:{}", proxy.port));
+        options.assume_maxmemory_policy = assumed.map(Into::into);
+        let world = World::on(Store::redis_with(&options).unwrap());
+        world.declare_store(Policy::new()).build().await.map(drop).map_err(|it| it.to_string())
+    };
+    assert!(build(None).await.unwrap_err().contains("assume_maxmemory_policy"));
+    assert!(build(Some("allkeys-lru")).await.unwrap_err().contains("allkeys-lru"));
+    build(Some("noeviction")).await.unwrap();
 }
 
 #[tokio::test]

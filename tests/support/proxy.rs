@@ -27,6 +27,7 @@ struct State {
     /// The connections whose replies are lost from now on.
     marked: HashSet<usize>,
     swallowed: usize,
+    blanked: Option<&'static str>,
 }
 
 impl Proxy {
@@ -77,6 +78,11 @@ impl Proxy {
         self.state.lock().unwrap().mode = Mode::NoRepliesAfter(text);
     }
 
+    /// Overwrites `text` in the replies.
+    pub fn blank(&self, text: &'static str) {
+        self.state.lock().unwrap().blanked = Some(text);
+    }
+
     /// A connection that has lost bytes stays silent in that direction, until it is cut.
     pub fn mend(&self) {
         self.state.lock().unwrap().mode = Mode::Open;
@@ -97,6 +103,11 @@ fn relay(state: &Mutex<State>, link: usize, mut from: TcpStream, mut to: TcpStre
             && memchr::memmem::find(&buffer[..length], text.as_bytes()).is_some()
         {
             state.marked.insert(link);
+        }
+        if let Some(text) = state.blanked.filter(|_| replies)
+            && let Some(at) = memchr::memmem::find(&buffer[..length], text.as_bytes())
+        {
+            buffer[at..at + text.len()].fill(b'x');
         }
         losing |= state.mode == Mode::Silent
             || replies && (state.mode == Mode::NoReplies || state.marked.contains(&link));

@@ -48,9 +48,11 @@ fn compile(
     resolvers.add(resolver);
     resolvers.add(GoogleFileResolver::new());
     let mut compiler = Compiler::with_file_resolver(resolvers);
-    compiler
-        .open_file(name)
-        .map_err(|error| DecodeError::bad(format_args!("not a Protobuf schema: {error:?}")))?;
+    compiler.open_file(name).map_err(|error| {
+        let fix = "; if Confluent's serializer registered it, set skip.known.types=false there";
+        let fix = if error.is_file_not_found() { fix } else { "" };
+        DecodeError::bad(format_args!("not a Protobuf schema: {error:?}{fix}"))
+    })?;
     let pool = compiler.descriptor_pool();
     let file =
         pool.get_file_by_name(name).ok_or_else(|| DecodeError::bad("not a Protobuf schema"))?;

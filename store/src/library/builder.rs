@@ -6,6 +6,7 @@ use tokio::runtime::Handle;
 use super::channel::Channel;
 use super::clock::Clock;
 use super::load::{Loader, Source};
+use super::scheme::Scheme;
 use super::{
     Blocking, Client, Codec, Collection, Core, Counts, Failure, Id, Json, Local, Migration, Policy,
     ReadFailure, Rules, Twin, VolatileEviction, blocking, reporting,
@@ -107,7 +108,12 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
         let local = Local::new(&keyspace, &rules, voice.sender, &channel, counts.clone(), clock);
         let local = Arc::new(local.hearing(twin.as_ref().map(|twin| &twin.keyspace)));
         channel.add(Arc::downgrade(&local) as _);
-        match async { store.announce(&[]).await.and(channel.ready().await) }.await {
+        let scheme = Scheme::default();
+        let checked = async {
+            store.announce(&[]).await.and(channel.ready().await)?;
+            scheme.is_of_changes(&store, &keyspace).await.map(drop)
+        };
+        match checked.await {
             Err(error @ Error::Unavailable { .. })
                 if is_cache && rules.read_failure == ReadFailure::Degrade =>
             {
@@ -124,6 +130,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind, C: Codec<V>> Builder<K, V, K
             keyspace,
             store,
             rules,
+            scheme,
             local,
             counts,
             codec,

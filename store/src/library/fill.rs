@@ -2,15 +2,10 @@
 
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::local::{Found, Ticket};
 use super::{Core, Count, Failure, Id};
 use crate::upkeep::Upkeep;
-use crate::{Condition, Conflict, Entry, Error, Outcome, Write, lock};
-
-/// How long the consumer's note of its scheme is believed.
-const SCHEME_AGE: Duration = Duration::from_secs(5);
+use crate::{Condition, Conflict, Entry, Error, Outcome, Write};
 
 /// What became of a load.
 enum Fill {
@@ -37,12 +32,19 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
     ) -> Result<(Found<V>, bool), Failure> {
         let (key, before) = (&*ticket.key, before.as_ref());
         let filled = async {
-            if self.has_change_versions(before).await {
+            let is_of_changes = match before {
+                Some(entry) => Ok(entry.version.number().is_none()),
+                None => self.scheme.is_of_changes(&self.store, &self.keyspace).await,
+            };
+            if is_of_changes == Ok(true) {
                 self.counts.add(Count::LoadError);
                 return Err(Failure::conflict(key, Conflict::Scheme));
             }
             let found = self.call_loader(id, key, count).await?;
-            let fill = self.fill(key, token, before, &found).await?;
+            let fill = match is_of_changes {
+                Ok(_) => self.fill(key, token, before, &found).await?,
+                Err(error) => Err(error),
+            };
             Ok((found, fill))
         };
         let filled = filled.await;
@@ -62,20 +64,6 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
             _ => self.local.keep_degraded(ticket, &found, self.rules.degraded_local_max_age),
         }
         Ok((found, is_taken))
-    }
-
-    /// A number in a key that the consumer is yet to write would stop the consumer.
-    async fn has_change_versions(&self, before: Option<&Entry>) -> bool {
-        let (None, Some(source)) = (before, &self.source) else {
-            return before.is_some_and(|entry| entry.version.number().is_none());
-        };
-        let known = lock(&source.scheme).filter(|(_, since)| since.elapsed() < SCHEME_AGE);
-        if let Some((has_change_versions, _)) = known {
-            return has_change_versions;
-        }
-        let has_change_versions = self.store.has_change_versions(&self.keyspace).await == Ok(true);
-        *lock(&source.scheme) = Some((has_change_versions, Instant::now()));
-        has_change_versions
     }
 
     /// A failure of Redis is the inner one, as the load is still an answer.

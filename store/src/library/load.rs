@@ -42,14 +42,12 @@ pub(super) struct Source<K, V> {
     flights: Mutex<HashMap<String, (u64, Flight<V>)>>,
     pub refreshes: Refreshes,
     pub negative_warning: Once,
-    /// Whether a consumer writes the keys with change versions, and when that was read.
-    pub scheme: Mutex<Option<(bool, Instant)>>,
 }
 
 impl<K, V> Source<K, V> {
     pub(super) fn new(loader: Loader<K, V>) -> Self {
-        let (flights, refreshes, scheme) = Default::default();
-        Self { loader, flights, refreshes, scheme, negative_warning: Once::new() }
+        let (flights, refreshes) = Default::default();
+        Self { loader, flights, refreshes, negative_warning: Once::new() }
     }
 }
 
@@ -119,6 +117,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
     ) -> Result<Done, Failure> {
         let lease = Upkeep::Lease { token, ttl: self.rules.lease_ttl, window };
         let done = async {
+            self.catch_up(&[key]).await?;
             let done = self.store.upkeep(lease, &[key]).await?.swap_remove(0);
             done.map_err(|conflict| Failure::conflict(key, conflict))
         };

@@ -23,6 +23,7 @@ mod read;
 mod refresh;
 mod reporting;
 mod rules;
+mod scheme;
 mod twin;
 mod write;
 
@@ -48,6 +49,7 @@ use self::local::Local;
 pub use self::migration::Migration;
 pub use self::policy::{Period, Policy, ReadFailure, UnknownRead, VolatileEviction};
 use self::rules::Rules;
+use self::scheme::Scheme;
 use self::twin::Twin;
 use crate::{Keyspace, Store};
 
@@ -59,6 +61,7 @@ struct Core<K, V> {
     /// It announces its writes.
     store: Store,
     rules: Rules,
+    scheme: Scheme,
     codec: Arc<dyn Codec<V>>,
     /// A store's identity.
     writer: Option<String>,

@@ -1,4 +1,5 @@
-//! Tells Redis how a store or a cache uses its key versions, and learns there of a retirement.
+//! Tells Redis how a store or a cache uses its key versions, and learns there of a retirement
+//! and of the consumer's scheme.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -15,6 +16,8 @@ pub(super) async fn report<K: Id + Clone, V: Send + Sync + 'static>(core: Weak<C
         tokio::time::sleep(PERIOD).await;
         let Some(core) = core.upgrade() else { return };
         core.report_usage(&mut reported).await;
+        // Writes go by the last answer.
+        let _ = core.scheme.is_of_changes(&core.store, &core.keyspace).await;
         if let Some(twin) = &core.twin
             && let Ok(roster) = core.store.roster(&core.keyspace).await
         {

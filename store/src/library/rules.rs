@@ -44,6 +44,7 @@ impl Policy {
         let both = both.unknown_read(UnknownRead::Error).volatile_eviction(VolatileEviction::Warn);
         let both = both.read_failure(ReadFailure::Degrade).degraded_local_max_age(10 * SECOND);
         let both = both.lease_ttl(10 * SECOND).lease_wait(SECOND / 5).load_timeout(30 * SECOND);
+        let both = both.refresh_window(Period::Off);
         if !is_cache {
             let store = both.ttl(Period::Forever).tombstone_ttl(DAY).local_max_age(30 * SECOND);
             return store.absent_ttl(10 * SECOND).under(&self);
@@ -97,9 +98,11 @@ impl Rules {
         }
         let global = if is_cache { settings.cache_defaults } else { settings.store_defaults };
         let lower = global.under(declared);
-        // Defaults that follow from `ttl` follow the one that counts in the end.
+        // Defaults that follow from other settings follow those that count in the end.
         let ttl = named.ttl.or(lower.completed(is_cache).overridden(&settings.overrides).ttl);
-        let lower = Policy { ttl, ttl_jitter: named.ttl_jitter.or(lower.ttl_jitter), ..lower };
+        let ttl_jitter = named.ttl_jitter.or(lower.ttl_jitter);
+        let tombstone_ttl = named.tombstone_ttl.or(lower.tombstone_ttl);
+        let lower = Policy { ttl, ttl_jitter, tombstone_ttl, ..lower };
         let policy = lower.completed(is_cache).overridden(&settings.overrides).under(&named);
         let rules = Self::of(&policy, is_cache)?;
         rules.check().map(|()| rules)

@@ -145,7 +145,16 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
         if twin.is_old {
             let old = twin_writes(&|_| true);
             self.store.write(&old).await?;
-            return self.store.write(writes).await.map_err(half_done);
+            let outcomes = self.store.write(writes).await.map_err(half_done)?;
+            // If the new key ended first, a read would fall back on the value that it replaced.
+            let may_end = self.rules.expires() || self.source.is_some();
+            let outdated = (0..writes.len()).filter(|&at| may_end && twin_write(at).is_none());
+            let markers = outdated.map(|at| Write {
+                evicts: true,
+                ..Write::delete(&keys[at], writes[at].version, self.rules.tombstone_ttl)
+            });
+            let marked = self.store.write(&markers.collect::<Vec<_>>()).await;
+            return marked.map_err(half_done).map(|_| outcomes);
         }
         let outcomes = self.store.write(writes).await?;
         // An equal version may be the retry of a write that got no further.

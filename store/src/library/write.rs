@@ -59,6 +59,10 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
         self: &Arc<Self>,
         changes: Vec<Change>,
     ) -> Result<Vec<Result<WriteOutcome, Conflict>>, Failure> {
+        if self.scheme.was_of_changes() {
+            changes.iter().for_each(|_| self.counts.add(Count::WriteError));
+            return Ok(vec![Err(Conflict::Scheme); changes.len()]);
+        }
         let core = self.clone();
         let outcomes = self.to_the_end(async move {
             let writer = core.writer.as_deref();

@@ -46,8 +46,9 @@ for i = 1, count do
     if not string.find(head.err, 'WRONGTYPE') then return head end
     refusal = '!'
   end
+  local kind
   if holds_values and not refusal and not are_missing then
-    local kind = redis.call('TYPE', partner).ok
+    kind = redis.call('TYPE', partner).ok
     local is_live = head ~= '' and string.byte(head, -2) ~= 34
     if kind ~= 'none' and not (kind == LAYOUT and is_live) then refusal = '!' end
   end
@@ -110,11 +111,24 @@ for i = 1, count do
     if not partner then
       -- The entry is all there is.
     elseif LAYOUT == 'hash' or holds_values and last < first then
-      if not are_missing then redis.call('DEL', partner) end
+      -- A hash is changed in place. Once deleted in a slot that is moving, it could not be made again.
+      local is_kept = kind == 'hash' and first < last
+      if not (are_missing or is_kept or kind == 'none') then redis.call('DEL', partner) end
       for from = first, last, 2000 do
         redis.call('HSET', partner, unpack(ARGV, from, math.min(from + 1999, last)))
       end
-      if partner_ttl ~= '0' then redis.call('PEXPIRE', partner, partner_ttl) end
+      if is_kept and 2 * redis.call('HLEN', partner) > last - first + 1 then
+        local is_wanted = {}
+        for at = first, last, 2 do is_wanted[ARGV[at]] = true end
+        for _, field in ipairs(redis.call('HKEYS', partner)) do
+          if not is_wanted[field] then redis.call('HDEL', partner, field) end
+        end
+      end
+      if partner_ttl ~= '0' then
+        redis.call('PEXPIRE', partner, partner_ttl)
+      elseif is_kept then
+        redis.call('PERSIST', partner)
+      end
     elseif partner_ttl ~= '0' then
       redis.call('SET', partner, ARGV[first], 'PX', partner_ttl)
     elseif last == first then

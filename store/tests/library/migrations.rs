@@ -14,6 +14,7 @@ everywhere!(
     removals_reach_the_old_version,
     a_cache_loads_only_what_neither_version_has,
     no_read_falls_back_on_a_retired_or_unlike_version,
+    a_cache_never_answers_with_what_the_other_version_has_outdated,
 );
 
 fn dual_read() -> Migration<String> {
@@ -110,6 +111,19 @@ async fn a_cache_loads_only_what_neither_version_has(world: World) {
     cache.evict(&3).await.unwrap();
     assert_eq!([world.stored(3).await, new.stored(3).await], [Some((5, false)); 2]);
     assert_eq!(version(&cache, 3).await, Some(6));
+}
+
+async fn a_cache_never_answers_with_what_the_other_version_has_outdated(world: World) {
+    let (old, new) = both(&world).await;
+    let cache = new.declare_cache(Policy::new()).migrating(dual_read()).build().await.unwrap();
+    old.put_all_if_newer(&[(1, 5, 5), (2, 7, 7)]).await.unwrap();
+    [1, 2].into_iter().for_each(|id| new.source.put(id, 7));
+    cache.put_if_newer(&1, &row(7), 7).await.unwrap();
+    // As if Redis had evicted it.
+    new.redis.purge(&[&new.key(1)]).await.unwrap();
+    new.sneak(2, 6, None).await;
+    world.redis.evict(&[&world.key(2)], HOUR).await.unwrap();
+    assert_eq!([version(&cache, 1).await, version(&cache, 2).await], [Some(7); 2]);
 }
 
 async fn no_read_falls_back_on_a_retired_or_unlike_version(world: World) {

@@ -56,6 +56,18 @@ async fn a_caches_tombstones_follow_the_ttl_that_counts() {
 }
 
 #[tokio::test]
+async fn an_override_turns_no_refresh_on_and_absence_follows_a_names_tombstones() {
+    let mut world = World::node();
+    world.settings.overrides = Policy::new().refresh_window(MINUTE);
+    let name = format!("{}:row", world.namespace);
+    world.settings.names.insert(name, Policy::new().tombstone_ttl(2 * MINUTE));
+    // With a window, this age would be refused.
+    let cache = world.cache(Policy::new().local_max_age(MINUTE)).await;
+    assert_eq!(cache.get(&1).await.unwrap(), None);
+    world.assert_ttl(1, 2 * MINUTE).await;
+}
+
+#[tokio::test]
 async fn what_cannot_work_fails_to_build() {
     let (world, policy) = (World::node(), Policy::new());
     for (policy, problem) in [
