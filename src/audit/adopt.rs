@@ -8,6 +8,7 @@ use super::{Audit, Findings};
 use crate::job::Job;
 use crate::kafka::Survey;
 use crate::outage::persist;
+use crate::projection::generations;
 use crate::stored::Pages;
 
 /// Gives each key of the topic its last change, and moves the group to the end. It also says how
@@ -43,6 +44,8 @@ pub(crate) fn adopt(audit: &mut Audit<'_>, accept_bad: bool) -> Result<(Findings
             others += job.runtime.block_on(keep_others(job, keyspace, is_by_number))?;
         }
     }
+    let group = audit.kafka.group_of(&projection.name);
+    job.runtime.block_on(generations::enrol(job, &group, &projection.own_keyspace()?))?;
     survey.commit_ends(job, &claim)?;
     job.runtime.block_on(async {
         notes.set_shape(projection).await.and(notes.set_adopted(projection).await)

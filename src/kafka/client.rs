@@ -60,6 +60,10 @@ impl Kafka {
         Duration::from_millis(setting.unwrap_or(300_000))
     }
 
+    pub(super) fn is_classic(&self) -> bool {
+        properties::is_classic(&self.properties)
+    }
+
     pub(super) fn brokers(&self) -> &str {
         &self.brokers
     }

@@ -30,7 +30,6 @@ pub(super) enum Event<'c> {
     Assign(Vec<Place>),
     /// It must be answered with an unassign call.
     Revoke(Vec<Place>),
-    CommitFailed(RDKafkaErrorCode),
     Trouble(Trouble),
     /// Nothing that needs an answer.
     Other,
@@ -91,9 +90,6 @@ impl<'c> Events<'c> {
                     } else {
                         Event::Revoke(places)
                     }
-                }
-                rd::RD_KAFKA_EVENT_OFFSET_COMMIT if code() != RDKafkaErrorCode::NoError => {
-                    Event::CommitFailed(code())
                 }
                 rd::RD_KAFKA_EVENT_ERROR => {
                     let at = NonNull::new(rd::rd_kafka_event_topic_partition(raw)).map(|at| {

@@ -74,13 +74,17 @@ pub(super) fn read(settings: &KafkaSettings, root: &Section) -> Result<Propertie
             return Err(fault(name, "it needs sasl.oauthbearer.method = \"oidc\"".into()));
         }
     }
-    let is_classic = !is("group.protocol", "consumer");
+    let is_classic = is_classic(&own);
     let defaults = DEFAULTS.into_iter().chain(CLASSIC_DEFAULTS.into_iter().filter(|_| is_classic));
     Ok(defaults
         .chain(own.iter().map(|(name, value)| (name.as_str(), value.as_str())))
         .chain(FIXED.map(|(name, value, ..)| (name, value)))
         .map(|(name, value)| (name.into(), value.into()))
         .collect())
+}
+
+pub(super) fn is_classic(properties: &Properties) -> bool {
+    properties.get("group.protocol").is_none_or(|name| !name.eq_ignore_ascii_case("consumer"))
 }
 
 pub(super) fn is_secret(name: &str) -> bool {

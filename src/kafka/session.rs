@@ -124,6 +124,8 @@ impl<'c> Session<'c> {
                 next_tick = now + TICK / 2;
                 if let Some((topics, ends)) = news.try_iter().last() {
                     self.learn(topics)?;
+                    // librdkafka does not say when a commit has failed, as in a rebalance.
+                    self.assignment.forget_commits();
                     turns::review(self.assignment.all_mut(), &ends);
                     self.job.projection.vitals.learn_ends(ends);
                 }
@@ -215,10 +217,6 @@ impl<'c> Session<'c> {
                 }
                 Event::Assign(places) => return self.assign(&places),
                 Event::Revoke(places) => return self.revoke(feed, &places),
-                Event::CommitFailed(code) => {
-                    debug!("a commit failed, and will be repeated: {code}");
-                    self.assignment.forget_commits();
-                }
                 Event::Trouble(trouble) => return self.on_trouble(&trouble),
                 Event::Other => {}
             }
@@ -342,8 +340,9 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
+    /// A classic member that ends before its first assignment does not leave, and holds up the rest.
     fn has_joined(&self) -> bool {
-        self.was_assigned || is_member(self.consumer)
+        self.was_assigned || !self.kafka.is_classic() && is_member(self.consumer)
     }
 
     fn is_at_end(&mut self) -> bool {
