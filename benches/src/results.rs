@@ -94,6 +94,7 @@ pub struct Latency {
     pub idle: Phase,
     /// Of one core, while no record arrives.
     pub idle_cpu_percent: f64,
+    pub idle_redis_percent: f64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -61,13 +61,16 @@ pub fn measure(
     running.ensure_alive()?;
     let phases = phases?;
 
-    let before = running.cpu_seconds()?;
-    sleep(phase);
-    let idle_cpu_percent = (running.cpu_seconds()? - before) / phase.as_secs_f64() * 100.0;
+    let mut cpu = || anyhow::Ok([running.cpu_seconds()?, redis.cpu_seconds()?]);
+    let before = cpu()?;
+    sleep(2 * phase);
+    let after = cpu()?;
+    let [idle_cpu_percent, idle_redis_percent] =
+        [0, 1].map(|at| (after[at] - before[at]) / (2 * phase).as_secs_f64() * 100.0);
     running.stop()?;
     kafka.delete(&shape)?;
     state::check(redis, &shape, &feed.rows)?;
-    Ok(Latency { loaded: phases[2], idle: phases[3], idle_cpu_percent })
+    Ok(Latency { loaded: phases[2], idle: phases[3], idle_cpu_percent, idle_redis_percent })
 }
 
 struct Feed {

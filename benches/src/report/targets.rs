@@ -202,6 +202,8 @@ impl Targets<'_> {
             "%",
             Some(latency.idle_cpu_percent),
         );
+        let both = Some(latency.idle_cpu_percent + latency.idle_redis_percent);
+        self.judge("Checkpoints: that and Redis's CPU", "no records", AtMost(3.0), "%", both);
     }
 
     fn commands(&mut self) {
