@@ -146,14 +146,18 @@ impl World {
         assert!(left <= ttl && left + 30 * SECOND > ttl, "{left:?} is not about {ttl:?}");
     }
 
-    /// Waits until `instance` has heard every message that was sent before.
+    /// Waits until `instance` has heard every message that was sent before. In a Cluster they are in
+    /// order only from each node, so it writes enough keys to reach them all.
     pub async fn settle<Kind>(&self, instance: &Collection<i64, String, Kind>) {
-        let id = -i64::from(rand::random::<u32>()) - 1;
-        self.sneak(id, 1, None).await;
-        assert_eq!(version(instance, id).await, Some(1));
-        self.sneak(id, 2, None).await;
-        self.redis.announcing(&self.namespace).announce(&[&self.key(id)]).await.unwrap();
-        sees(instance, id, Some(2)).await;
+        let (first, writer) =
+            (-i64::from(rand::random::<u32>()) - 100, self.redis.announcing(&self.namespace));
+        for id in first..first + 40 {
+            self.sneak(id, 1, None).await;
+            assert_eq!(version(instance, id).await, Some(1));
+            let (key, json) = (self.key(id), format!("{:?}", row(2)));
+            writer.write(&[Write::put(&key, &json, 2.into())]).await.unwrap();
+            sees(instance, id, Some(2)).await;
+        }
     }
 }
 
