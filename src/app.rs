@@ -57,9 +57,9 @@ impl App {
     /// Checks everything that can be checked without a server.
     pub fn new(config: &Config, connectors: &Connectors) -> Result<Self> {
         let root = &config.root;
-        let registry = Registry::new(&config.registry)
+        let registry = Registry::new(&config.settings.registry)
             .map_err(|message| root.fault_from("registry", message))?;
-        config.http.token().map_err(|message| root.fault_from("http", message))?;
+        config.settings.http.token().map_err(|message| root.fault_from("http", message))?;
         let (claims, kin) = (Arc::default(), config.kin()?);
         let projections = root.children("projections")?.into_iter().map(|(name, section)| {
             let kin = &kin[&name];
@@ -71,7 +71,7 @@ impl App {
         let workers = projections.len().min(cores);
         Ok(Self {
             projections,
-            store: Store::redis_with(&config.redis).map_err(|error| match error {
+            store: Store::redis_with(&config.settings.redis).map_err(|error| match error {
                 ifnewer_store::Error::Url(_) => root.fault("redis.url", error),
                 _ => root.fault_from("redis", error),
             })?,
@@ -81,9 +81,17 @@ impl App {
                 .enable_all()
                 .build()?,
             witness: None,
-            kafka: config.kafka.as_ref().map(|kafka| Kafka::new(kafka, root)).transpose()?,
+            kafka: config
+                .settings
+                .kafka
+                .as_ref()
+                .map(|kafka| Kafka::new(kafka, root))
+                .transpose()?,
             // One core is left to fetching and writing.
-            decode_threads: config.decode_threads.map_or((cores - 1).clamp(1, 8), usize::from),
+            decode_threads: config
+                .settings
+                .decode_threads
+                .map_or((cores - 1).clamp(1, 8), usize::from),
         })
     }
 

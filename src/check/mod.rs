@@ -68,7 +68,7 @@ impl<'a> Findings<'a> {
 /// Everything that needs a server.
 pub(crate) fn servers(config: &Config, app: &App, findings: Findings<'_>) {
     app.runtime.block_on(redis::check(app, findings));
-    let registry = Registry::new(&config.registry).unwrap_or_default();
+    let registry = Registry::new(&config.settings.registry).unwrap_or_default();
     match registry.ping() {
         None => {}
         Some(Ok(())) => findings.of("registry").ok("it answers"),

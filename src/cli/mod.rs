@@ -137,7 +137,8 @@ pub fn main(connectors: &Connectors) -> ExitCode {
 /// Says whether all was well.
 fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
     let config = |level| {
-        Config::load(&cli.config).inspect(|config| logging::start(config.log.format, level))
+        Config::load(&cli.config)
+            .inspect(|config| logging::start(config.settings.log.format, level))
     };
     let app = || App::new(&config(LevelFilter::INFO)?, connectors);
     match &cli.command {

@@ -41,7 +41,7 @@ impl Config {
         let is_used = |name: &String| {
             members.values().any(|it| it.namespace == *name || it.namespace.is_empty())
         };
-        if let Some(name) = self.namespaces.keys().find(|name| !is_used(name)) {
+        if let Some(name) = self.settings.namespaces.keys().find(|name| !is_used(name)) {
             return Err(self
                 .root
                 .fault(&format!("namespaces.{name}"), "no projection has this namespace"));
@@ -55,8 +55,8 @@ impl Config {
             let layers = [
                 own.key_version.as_ref(),
                 aggregate.and_then(|it| it.key_version.as_ref()),
-                self.namespaces.get(&own.namespace).and_then(|it| it.key_version.as_ref()),
-                self.key_version.as_ref(),
+                self.settings.namespaces.get(&own.namespace).and_then(|it| it.key_version.as_ref()),
+                self.settings.key_version.as_ref(),
             ];
             let key_versions = layers.into_iter().flatten().next().map_or(&[1][..], |list| list);
             let attributes =

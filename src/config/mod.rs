@@ -26,30 +26,23 @@ pub(crate) use self::section::{Section, advice};
 
 /// A whole configuration, checked except for the settings of each connector.
 pub struct Config {
-    pub(crate) kafka: Option<KafkaSettings>,
-    pub(crate) redis: RedisOptions,
-    pub(crate) registry: RegistrySettings,
-    pub(crate) http: HttpSettings,
-    pub(crate) log: LogSettings,
-    pub(crate) decode_threads: Option<NonZero<usize>>,
-    key_version: Option<List<u32>>,
-    namespaces: BTreeMap<String, NamespaceSettings>,
+    pub(crate) settings: Root,
     pub(crate) root: Section,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Root {
-    kafka: Option<KafkaSettings>,
-    redis: RedisOptions,
+pub(crate) struct Root {
+    pub kafka: Option<KafkaSettings>,
+    pub redis: RedisOptions,
     #[serde(default)]
-    registry: RegistrySettings,
+    pub registry: RegistrySettings,
     #[serde(default)]
-    http: HttpSettings,
+    pub http: HttpSettings,
     #[serde(default)]
-    log: LogSettings,
+    pub log: LogSettings,
     /// How many threads decode for each projection. By default one less than the cores, at most 8.
-    decode_threads: Option<NonZero<usize>>,
+    pub decode_threads: Option<NonZero<usize>>,
     /// The `key_version` of every projection that gets none from elsewhere. The default is 1.
     key_version: Option<List<u32>>,
     #[serde(default)]
@@ -89,38 +82,18 @@ impl Config {
     }
 
     fn from_root(root: Section) -> Result<Self> {
-        let Root {
-            kafka,
-            redis,
-            registry,
-            http,
-            log,
-            decode_threads,
-            key_version,
-            namespaces,
-            projections,
-        } = root.read(&[])?;
+        let settings: Root = root.read(&[])?;
         ensure!(
-            !projections.is_empty(),
+            !settings.projections.is_empty(),
             root.fault("projections", "add one, as [projections.NAME]")
         );
-        if let Some(kafka) = &kafka {
+        if let Some(kafka) = &settings.kafka {
             ensure!(
                 !kafka.brokers.is_empty(),
                 root.fault("kafka.brokers", "name one, as host:port")
             );
             ensure!(!kafka.group.is_empty(), root.fault("kafka.group", "it must not be empty"));
         }
-        Ok(Self {
-            kafka,
-            redis,
-            registry,
-            http,
-            log,
-            decode_threads,
-            key_version,
-            namespaces,
-            root,
-        })
+        Ok(Self { settings, root })
     }
 }

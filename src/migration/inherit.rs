@@ -1,5 +1,5 @@
-//! Gives a new key version what the topic cannot: the last prune and TRUNCATE, and the rows whose records have
-//! expired. Those come from the old keys, and keep their versions.
+//! Gives a new key version what the topic cannot: the last prune and TRUNCATE, and the rows whose
+//! records have expired. Those come from the old keys, and keep their versions.
 
 use std::time::Duration;
 

@@ -1,6 +1,6 @@
 //! How far a migration has come, whether a key version may go, and what to do next.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -142,8 +142,7 @@ impl Standing {
             Some((_, Some(objection))) => objection,
             Some((old, None)) => format!("run: ifnewer migrate {name} --retire {old}"),
             None => {
-                let used: BTreeSet<_> = self.versions.keys().collect();
-                let next = used.last().map_or(newest, |last| **last).saturating_add(1);
+                let next = self.versions.keys().next_back().unwrap_or(&newest).saturating_add(1);
                 format!("nothing; to change the shape, set key_version = [{newest}, {next}]")
             }
         }

@@ -39,6 +39,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// The same failure, of a call whose earlier step may have written something.
+    pub(crate) fn after_a_write(mut self) -> Self {
+        if let Self::Unavailable { may_have_landed, .. } = &mut self {
+            *may_have_landed = true;
+        }
+        self
+    }
+
     /// Whether a call that ended like this may have changed a key.
     pub fn may_have_landed(&self) -> bool {
         // A refusal can come from one node of several, or for the message after the write.

@@ -93,11 +93,8 @@ impl Store {
             // Nothing has changed.
         } else if answers.is_err() {
             let _ = tokio::time::timeout(LAST_WORD, self.announce(&keys)).await;
-        } else if let Err(mut error) = self.announce(&keys).await {
-            if let Error::Unavailable { may_have_landed, .. } = &mut error {
-                *may_have_landed = true;
-            }
-            return Err(error);
+        } else {
+            self.announce(&keys).await.map_err(Error::after_a_write)?;
         }
         answers
     }

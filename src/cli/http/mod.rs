@@ -33,12 +33,14 @@ pub(super) fn around<T>(
     connectors: &Connectors,
     work: impl FnOnce(&App) -> Result<T>,
 ) -> Result<T> {
-    let Some(address) = config.http.listen else { return work(&App::new(config, connectors)?) };
+    let Some(address) = config.settings.http.listen else {
+        return work(&App::new(config, connectors)?);
+    };
     let exporter = Exporter::install()?;
     let app = Arc::new(App::new(config, connectors)?);
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; change http.listen"))?;
-    let (settings, health) = (config.http.clone(), Health::new(app.clone()));
+    let (settings, health) = (config.settings.http.clone(), Health::new(app.clone()));
     let served = Arc::new(Served { app, settings, exporter, health });
     serve(listener, served.clone())?;
     served.health.watch_during(|| work(&served.app))

@@ -145,7 +145,7 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
         if twin.is_old {
             let old = twin_writes(&|_| true);
             self.store.write(&old).await?;
-            let outcomes = self.store.write(writes).await.map_err(half_done)?;
+            let outcomes = self.store.write(writes).await.map_err(Error::after_a_write)?;
             // If the new key ended first, a read would fall back on the value that it replaced.
             let may_end = self.rules.expires() || self.source.is_some();
             let outdated = (0..writes.len()).filter(|&at| may_end && twin_write(at).is_none());
@@ -154,14 +154,14 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
                 ..Write::delete(&keys[at], writes[at].version, self.rules.tombstone_ttl)
             });
             let marked = self.store.write(&markers.collect::<Vec<_>>()).await;
-            return marked.map_err(half_done).map(|_| outcomes);
+            return marked.map_err(Error::after_a_write).map(|_| outcomes);
         }
         let outcomes = self.store.write(writes).await?;
         // An equal version may be the retry of a write that got no further.
         let new = twin_writes(&|at| {
             [Ok(Outcome::Written), Ok(Outcome::Stale(writes[at].version))].contains(&outcomes[at])
         });
-        self.store.write(&new).await.map_err(half_done).map(|_| outcomes)
+        self.store.write(&new).await.map_err(Error::after_a_write).map(|_| outcomes)
     }
 
     /// `key` in each version, oldest first.
@@ -172,14 +172,6 @@ impl<K: Id + Clone, V: Send + Sync + 'static> Core<K, V> {
         }
         keys
     }
-}
-
-/// The other version has been written.
-fn half_done(mut error: Error) -> Error {
-    if let Error::Unavailable { may_have_landed, .. } = &mut error {
-        *may_have_landed = true;
-    }
-    error
 }
 
 /// A new key, the upgraded entry of its old one, and how long that has left.

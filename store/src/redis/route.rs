@@ -141,10 +141,7 @@ impl Redis {
             }
         }
         match rest.cause {
-            Some(Error::Unavailable { address, cause, may_have_landed }) => {
-                let may_have_landed = may_have_landed || answered;
-                Err(Error::Unavailable { address, cause, may_have_landed })
-            }
+            Some(error) if answered => Err(error.after_a_write()),
             Some(error) => Err(error),
             None => Ok(()),
         }
