@@ -27,7 +27,7 @@
   for: 1m
   labels: {severity: critical}
   annotations:
-    summary: Redis lacks rows of {{ $labels.projection }} that Kafka no longer has.
+    summary: Redis lacks rows of {{ $labels.projection }}, or holds them under another mapping.
 
 - alert: IfnewerMostlyStale
   expr: |-

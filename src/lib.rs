@@ -24,50 +24,47 @@
 //! [`Trial`] tests one without any server, and [`App`] runs projections inside another program.
 #![cfg_attr(not(feature = "cli"), allow(unused, reason = "the commands are their only callers"))]
 
+// Each module imports only from the modules before it in this list.
+
+mod runtime;
+
+mod config;
+
+mod projection;
+
+mod view;
+
+mod pipeline;
+
+mod kafka;
+
+mod group;
+
+mod operations;
+
+mod consumer;
+
 mod app;
-mod audit;
-mod binding;
-mod check;
+
 #[cfg(feature = "cli")]
 pub mod cli;
-mod config;
-mod eviction;
-mod file;
-mod inventory;
-mod job;
-mod kafka;
-mod lifetime;
-mod limits;
-mod metrics;
-mod migration;
-mod outage;
-mod pipeline;
-mod projection;
-mod removal;
-mod replay;
-mod retry;
-mod shutdown;
-mod stored;
-mod trial;
-mod vitals;
-mod walk;
 
-pub use app::App;
-pub use binding::Connectors;
-pub use config::Config;
+#[cfg(test)]
+mod simulation;
+
 pub use ifnewer_connectors as connectors;
 pub use ifnewer_store as store;
-pub use job::Until;
-pub use pipeline::Summary;
-pub use shutdown::Shutdown;
-pub use trial::Trial;
+
+pub use self::app::App;
+pub use self::app::trial::Trial;
+pub use self::config::Config;
+pub use self::consumer::Until;
+pub use self::pipeline::summary::Summary;
+pub use self::projection::connectors::Connectors;
+pub use self::runtime::error::{Error, ErrorKind};
+pub use self::runtime::shutdown::Shutdown;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 #[doc = include_str!("../docs/migration.md")]
 struct Manual;
-
-/// No lock here guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

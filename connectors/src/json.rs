@@ -13,6 +13,14 @@ use crate::DecodeError;
 #[derive(Deserialize)]
 pub(crate) struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
+/// The name and the JSON text of each member of an object.
+pub(crate) type Members<'a> = [(Cow<'a, str>, &'a str)];
+
+/// The JSON text of the last of `members` that is called `name`.
+pub(crate) fn find<'a>(members: &Members<'a>, name: &str) -> Option<&'a str> {
+    members.iter().rfind(|(own, _)| own == name).map(|&(_, value)| value)
+}
+
 /// Calls `each` with the name and the JSON text of every member of `object`.
 pub fn members<'a>(
     object: &'a str,
@@ -51,7 +59,7 @@ pub fn member<'a>(object: &'a str, name: &str) -> Result<Option<&'a str>, Decode
     Ok(found)
 }
 
-/// The content of a JSON string. Any other JSON is its own text.
+/// Returns the content of a JSON string. Any other JSON is returned unchanged.
 pub fn unquoted(json: &str) -> Result<Cow<'_, str>, DecodeError> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         Some(text) if memchr::memchr2(b'\\', b'"', text.as_bytes()).is_none() => Ok(text.into()),
@@ -60,14 +68,14 @@ pub fn unquoted(json: &str) -> Result<Cow<'_, str>, DecodeError> {
     }
 }
 
-/// `text` without the space around it, if it is valid JSON.
+/// Checks that `text` is valid JSON, and returns it without the space around it.
 pub fn checked(text: &str) -> Result<&str, DecodeError> {
     Ok(serde_json::from_str::<&RawValue>(text)?.get())
 }
 
 /// Appends `text` as a JSON string.
 pub fn push_string(out: &mut String, text: &str) {
-    // Not `any`: without an early exit the loop is vectorised.
+    // This uses `fold` instead of `any`, because a loop without an early exit is vectorised.
     if text
         .bytes()
         .fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\'))

@@ -1,34 +1,46 @@
 //! Decodes Kafka records into versioned changes.
 //!
 //! A [`Connector`] turns one [`Record`] into any number of [`Change`]s. It does no batching, keeps
-//! no offsets and never talks to Redis. [`Debezium`] and [`Events`] are two, and get nothing from
-//! the framework that yours does not.
+//! no offsets and never talks to Redis. [`Debezium`] and [`Events`] are the built-in connectors.
+//! The framework treats them exactly as it treats yours.
 
-mod change;
+mod built_in;
 mod connector;
+mod database;
 mod debezium;
+mod decoding;
+mod error;
 mod events;
-mod fold;
 mod format;
 pub mod json;
-mod key;
+mod limits;
 mod mapping;
-mod merge;
-mod record;
 mod registry;
+mod schema;
 mod types;
-mod version;
 
-pub use change::{Action, Change, MAX_DEPTH, Merge, SnapshotEdge, UNAVAILABLE};
-pub use connector::{Connector, DecodeError, Emit};
+pub use connector::{
+    Advice, Capabilities, Connector, Emit, Finding, Fold, Headers, Inspector, Record,
+    SampledRecord, SettingRoles, VersionKind,
+};
 pub use debezium::{Debezium, DebeziumSettings};
+pub use decoding::{VersionPart, push_id_part, push_key};
+pub use error::{DecodeError, SettingError};
 pub use events::{EventSettings, Events};
-pub use fold::Fold;
 pub use format::{Document, Reader, Side};
-pub use ifnewer_store::settings::{List, Secret, Span};
-pub use key::{push_id_part, push_key};
-pub use mapping::{Mapped, Mapping, MappingSettings};
-pub use record::{Headers, Record};
+pub use ifnewer_core::settings::{List, Secret, Span};
+pub use ifnewer_core::{Action, Change, IdBuilder, Merge, SnapshotEdge, UNAVAILABLE};
+pub use limits::MAX_DEPTH;
 pub use registry::{Registry, RegistrySettings};
 pub use types::{Columns, Type, Values};
-pub use version::VersionPart;
+
+// Only the framework needs the names below.
+
+#[doc(hidden)]
+pub use built_in::{BuiltInVisitor, visit_built_in};
+#[doc(hidden)]
+pub use connector::apply_merge;
+#[doc(hidden)]
+pub use database::Database;
+#[doc(hidden)]
+pub use mapping::{KnownColumns, Mapped, Mapping, MappingSettings, NewColumns};

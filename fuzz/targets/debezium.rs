@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use ifnewer_connectors::{Debezium, DebeziumSettings, Registry};
 use serde_json::json;
 
-static SETTINGS: LazyLock<[DebeziumSettings; 3]> = LazyLock::new(|| {
+static SETTINGS: LazyLock<[DebeziumSettings; 5]> = LazyLock::new(|| {
     [
         json!({}),
         json!({ "values": "raw", "key_columns": ["id"], "full_documents": true }),
+        json!({ "key_columns": ["id", "name"], "full_rows": true, "full_old_rows": true }),
+        json!({ "flattened": true, "integer_keys": true }),
         json!({ "version": "id", "types": { "id": "Unsigned", "name": "Json" } }),
     ]
     .map(|settings| serde_json::from_value(settings).unwrap())

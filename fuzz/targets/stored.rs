@@ -1,19 +1,7 @@
 //! Stored entries, the text of versions, and ids.
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "it borrows modules, whose parsers are private")]
 
-#[path = "../../store/src/entry.rs"]
-mod entry;
-#[path = "../../store/src/version/mod.rs"]
-mod version;
-#[path = "../../store/src/write.rs"]
-mod write;
-
-use ifnewer_store::{Conflict, IdBuilder, Keyspace};
-
-use self::entry::Entry;
-use self::version::{ChangeVersion, Version};
-use self::write::Write;
+use ifnewer_core::{Entry, IdBuilder, Keyspace, Version, Write, entry};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [first, second] = ifnewer_fuzz::lines(input).map(|line| Entry::parse(line).ok()?);

@@ -1,42 +1,28 @@
 //! The command line, which a custom binary gets by calling [`main`] with its own connectors.
 
-mod check;
-mod confirm;
-mod dead_letters;
-mod demo;
-mod get;
+mod about;
+mod commands;
 mod http;
-mod keys;
-mod logging;
-mod migrate;
-mod pace;
-mod preview;
-mod progress;
-mod prune;
-mod removal;
-mod replay;
-mod run;
-mod signals;
-mod skip;
-mod status;
-mod table;
-mod verify;
+mod scan_rate;
+mod terminal;
 
-use std::fmt::Display;
 use std::io::{ErrorKind, Write as _};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory as _, Parser, Subcommand};
-use serde::Serialize;
 use tracing::level_filters::LevelFilter;
 
-use crate::app::Target;
-use crate::config::LogFormat;
-use crate::outage::PATIENCE;
-use crate::projection::generations;
-use crate::{App, Config, Connectors};
+use self::commands::{
+    check, dead_letters, demo, get, keys, migrate, preview, prune, removal, replay, run, skip,
+    status, verify,
+};
+use self::terminal::logging;
+use crate::app::App;
+use crate::config::Config;
+use crate::config::operating::LogFormat;
+use crate::projection::connectors::Connectors;
 
 /// Keeps a Redis view of Kafka topics, writing a key only if the change is newer.
 #[derive(Parser)]
@@ -91,32 +77,6 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// What the commands about one projection have in common.
-#[derive(clap::Args)]
-struct About {
-    /// The projection, or NAME.ENTITY where it covers many tables
-    name: String,
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-}
-
-impl About {
-    /// The projection, once Redis has answered.
-    fn target(&self, app: &App) -> Result<Target> {
-        let target = app.target(&self.name)?;
-        app.reach_redis(Some(PATIENCE))?;
-        app.runtime.block_on(generations::learn(&target.job, &app.writer_of(&target.job)))?;
-        Ok(target)
-    }
-
-    /// Prints one line, or one report, in the form that was asked for.
-    fn print(&self, data: &impl Serialize, text: impl Display) -> Result<()> {
-        let line = if self.json { serde_json::to_string(data)? } else { text.to_string() };
-        Ok(writeln!(std::io::stdout(), "{line}")?)
-    }
-}
-
 /// Runs the command that the process's arguments give.
 pub fn main(connectors: &Connectors) -> ExitCode {
     let cli = Cli::parse();
@@ -134,18 +94,19 @@ pub fn main(connectors: &Connectors) -> ExitCode {
     if is_success { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Says whether all was well.
+/// Runs the command, and returns whether it succeeded.
 fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
     let config = |level| {
-        Config::load(&cli.config)
-            .inspect(|config| logging::start(config.settings.log.format, level))
+        let config = Config::load(&cli.config)?;
+        logging::start(config.settings.log.format, level);
+        anyhow::Ok(config)
     };
-    let app = || App::new(&config(LevelFilter::INFO)?, connectors);
+    let app = || anyhow::Ok(App::new(&config(LevelFilter::INFO)?, connectors)?);
     match &cli.command {
         Command::Run(arguments) => http::around(&config(LevelFilter::INFO)?, connectors, |app| {
             run::execute(app, arguments)
         }),
-        // These two put what they find in their reports.
+        // These two commands log only errors, because they put what they find in their reports.
         Command::Check(arguments) => {
             check::execute(config(LevelFilter::ERROR), connectors, arguments)
         }
@@ -169,7 +130,7 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
             demo::execute(arguments)
         }
         Command::Completions { shell } => {
-            // It would panic at a closed pipe.
+            // `generate` would panic at a closed pipe, so it writes to a buffer.
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "ifnewer", &mut script);
             Ok(std::io::stdout().write_all(&script).map(|()| true)?)

@@ -1,11 +1,13 @@
 //! The configuration: a TOML or YAML file, overridden by the environment.
 
-mod kin;
-mod operating;
-mod projection;
+pub(crate) mod dead_letter_topics;
+pub(crate) mod lifetime;
+pub(crate) mod operating;
+pub(crate) mod projection;
+pub(crate) mod related;
 mod schema;
-mod section;
-mod source;
+pub(crate) mod section;
+pub(crate) mod source;
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
@@ -18,11 +20,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-pub(crate) use self::kin::Kin;
-use self::kin::NamespaceSettings;
-pub(crate) use self::operating::{HttpSettings, LogFormat, LogSettings};
-pub(crate) use self::projection::{Kind, Layout, OnError, ProjectionSettings, TombstoneTtl};
-pub(crate) use self::section::{Section, advice};
+use self::operating::{HttpSettings, LogSettings};
+use self::related::NamespaceSettings;
+use self::section::Section;
+use crate::runtime::error::Error;
 
 /// A whole configuration, checked except for the settings of each connector.
 pub struct Config {
@@ -66,19 +67,15 @@ pub(crate) struct KafkaSettings {
 
 impl Config {
     /// Reads `file`, and lets variables such as `IFNEWER_REDIS__URL` override it.
-    pub fn load(file: &Path) -> Result<Self> {
-        Self::from_root(source::read(file, std::env::vars_os())?)
+    pub fn load(file: &Path) -> Result<Self, Error> {
+        source::read(file, std::env::vars_os()).and_then(Self::from_root).map_err(Error::config)
     }
 
     /// Reads TOML text, and nothing from the environment.
-    pub fn from_toml(text: &str) -> Result<Self> {
-        Self::from_root(source::parse(
-            text,
-            Path::new(""),
-            config::FileFormat::Toml,
-            "the configuration",
-            [],
-        )?)
+    pub fn from_toml(text: &str) -> Result<Self, Error> {
+        let format = config::FileFormat::Toml;
+        let root = source::parse(text, Path::new(""), format, "the configuration", []);
+        root.and_then(Self::from_root).map_err(Error::config)
     }
 
     fn from_root(root: Section) -> Result<Self> {

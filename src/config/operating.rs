@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use ifnewer_connectors::Secret;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -21,7 +22,7 @@ pub(crate) struct HttpSettings {
 }
 
 impl HttpSettings {
-    /// An error begins with the setting's name.
+    /// Returns the admin token. An error begins with the setting's name.
     pub(crate) fn token(&self) -> Result<Option<Secret>, String> {
         let (setting, text) = match (&self.admin_token, &self.admin_token_file) {
             (None, None) => return Ok(None),

@@ -2,9 +2,16 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
 use ifnewer_connectors::{List, Span};
 use schemars::JsonSchema;
 use serde::Deserialize;
+
+/// The setting that holds a table for each entity with a mapping of its own.
+pub(crate) const ENTITIES: &str = "entities";
+/// The setting that holds a table for each key version with a mapping of its own. Each may hold
+/// [`ENTITIES`] in turn.
+pub(crate) const VERSIONS: &str = "versions";
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -20,7 +27,7 @@ pub(crate) struct ProjectionSettings {
     pub entity: Option<String>,
     /// The third part. A list writes each. By default it is the aggregate's for an attribute, or the
     /// namespace's, or the global one.
-    #[expect(dead_code, reason = "`Kin` resolves it, and this checks it")]
+    #[expect(dead_code, reason = "`Config::related` resolves it, and this checks it")]
     key_version: Option<List<u32>>,
     /// Stores only this column, with its name before the id.
     pub attribute: Option<String>,
@@ -43,7 +50,8 @@ pub(crate) struct ProjectionSettings {
     #[serde(default)]
     pub on_error: OnError,
     /// Where `on_error = "dead-letter"` writes. The default is `{group}.{projection}.dead-letters`.
-    pub dead_letter_topic: Option<String>,
+    #[expect(dead_code, reason = "`Config::related` resolves it, and this checks it")]
+    dead_letter_topic: Option<String>,
     /// Lets a new group start on a topic whose beginning has expired.
     #[serde(default)]
     pub allow_partial_view: bool,

@@ -1,11 +1,13 @@
 //! The JSON Schema of the configuration, for editors.
 
-use ifnewer_connectors::{DebeziumSettings, EventSettings, MappingSettings};
+use anyhow::Result;
+use ifnewer_connectors::{BuiltInVisitor, MappingSettings, Registry, SettingError, visit_built_in};
+use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
-use super::{Config, ProjectionSettings, Root};
-use crate::projection::mappings::{ENTITIES, VERSIONS};
+use super::projection::{ENTITIES, ProjectionSettings, VERSIONS};
+use super::{Config, Root};
 
 impl Config {
     /// The JSON Schema of a configuration with the built-in connectors.
@@ -15,11 +17,9 @@ impl Config {
             .into_generator();
         let common = generator.subschema_for::<ProjectionSettings>().to_value();
         let mapping = generator.subschema_for::<MappingSettings>().to_value();
-        let connectors = [
-            ("debezium", generator.subschema_for::<DebeziumSettings>().to_value()),
-            ("events", generator.subschema_for::<EventSettings>().to_value()),
-        ];
-        let projections = connectors.map(|(name, own)| {
+        let mut connectors = ConnectorSchemas { generator: &mut generator, schemas: Vec::new() };
+        visit_built_in(&mut connectors);
+        let projections = connectors.schemas.into_iter().map(|(name, own)| {
             let mut projection = common.clone();
             for (setting, schema) in [&mapping, &own]
                 .into_iter()
@@ -43,9 +43,26 @@ impl Config {
             projection["properties"]["connector"] = json!({ "const": name });
             projection
         });
+        let projections: Vec<_> = projections.collect();
         let mut root = generator.into_root_schema_for::<Root>().to_value();
         root["title"] = "ifnewer configuration".into();
         root["properties"]["projections"]["additionalProperties"] = json!({ "oneOf": projections });
         root
+    }
+}
+
+/// Collects the schema of each built-in connector's own settings.
+struct ConnectorSchemas<'a> {
+    generator: &'a mut schemars::SchemaGenerator,
+    schemas: Vec<(&'static str, Value)>,
+}
+
+impl BuiltInVisitor for ConnectorSchemas<'_> {
+    fn visit<Settings: JsonSchema, C>(
+        &mut self,
+        name: &'static str,
+        _: fn(Settings, &Registry) -> Result<C, SettingError>,
+    ) {
+        self.schemas.push((name, self.generator.subschema_for::<Settings>().to_value()));
     }
 }

@@ -1,22 +1,44 @@
-//! A table of settings that knows where each came from, and words the mistakes in it.
+//! A table of settings that knows where each came from, and builds the messages for mistakes in it.
 
 use std::fmt::Display;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use config::{ConfigError, Map, Value, ValueKind};
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Section {
-    /// Empty, or ending in a dot.
+    /// The table's dotted path. It is empty, or ends in a dot.
     path: String,
     table: Map<String, Value>,
     origin: String,
 }
 
+/// A mistake in one setting.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Mistake {
+    kind: MistakeKind,
+    message: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum MistakeKind {
+    Missing,
+    /// The name or the value is close to one that exists.
+    Misspelt,
+    Other,
+}
+
+impl MistakeKind {
+    pub(crate) fn of(error: &Error) -> Self {
+        error.downcast_ref::<Mistake>().map_or(Self::Other, |mistake| mistake.kind)
+    }
+}
+
 impl Section {
-    pub(super) fn root(table: Map<String, Value>, origin: String) -> Self {
+    pub(crate) fn root(table: Map<String, Value>, origin: String) -> Self {
         Self { path: String::new(), table, origin }
     }
 
@@ -54,7 +76,7 @@ impl Section {
         (Self { table: listed, ..self.clone() }, Self { table: rest, ..self.clone() })
     }
 
-    /// `neighbours` are further names that a misspelt one may have meant.
+    /// Deserializes the table. `neighbours` are further names that a misspelt one may have meant.
     pub(crate) fn read<T: DeserializeOwned>(&self, neighbours: &[&str]) -> Result<T> {
         serde_path_to_error::deserialize(Value::from(self.table.clone())).map_err(|error| {
             let keys = error.path().iter().filter_map(|segment| match segment {
@@ -65,20 +87,28 @@ impl Section {
             let message = message(error.inner());
             if let Some(missing) = message.strip_prefix("missing field ") {
                 setting = format!("{setting}.{}", missing.trim_matches('`'));
-                return self
-                    .fault(setting.trim_start_matches('.'), "it is missing, and has no default");
+                let setting = setting.trim_start_matches('.');
+                return self.mistake(
+                    MistakeKind::Missing,
+                    setting,
+                    "it is missing, and has no default",
+                );
             }
-            self.fault(&setting, reworded(&message, neighbours))
+            let (kind, problem) = reworded(&message, neighbours);
+            self.mistake(kind, &setting, problem)
         })
     }
 
     /// An error about `setting`, a dotted path below this table.
     pub(crate) fn fault(&self, setting: &str, problem: impl Display) -> Error {
+        self.mistake(MistakeKind::Other, setting, problem)
+    }
+
+    fn mistake(&self, kind: MistakeKind, setting: &str, problem: impl Display) -> Error {
         let origin = origin(&self.table, setting).unwrap_or(&self.origin);
-        anyhow!(
-            "{} in {origin}: {problem}",
-            format!("{}{setting}", self.path).trim_end_matches('.')
-        )
+        let path = format!("{}{setting}", self.path);
+        let message = format!("{} in {origin}: {problem}", path.trim_end_matches('.'));
+        Mistake { kind, message }.into()
     }
 
     /// An error from a message of the form `setting: problem`, about the table `within`.
@@ -100,7 +130,7 @@ fn origin<'a>(table: &'a Map<String, Value>, setting: &str) -> Option<&'a str> {
     origin(inner, rest).or(value.origin())
 }
 
-/// Never the value that was found, which may be a secret in the wrong place.
+/// Describes `error` without the value that was found, which may be a secret in the wrong place.
 fn message(error: &ConfigError) -> String {
     match error {
         ConfigError::At { error, .. } => message(error),
@@ -121,23 +151,33 @@ fn message(error: &ConfigError) -> String {
 }
 
 /// Turns serde's "unknown field `a`, expected one of `b`, `c`" into advice.
-fn reworded(message: &str, neighbours: &[&str]) -> String {
+fn reworded(message: &str, neighbours: &[&str]) -> (MistakeKind, String) {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let (what, neighbours) = match message.split('`').next() {
         Some("unknown field ") => ("there is no such setting", neighbours),
         Some("unknown variant ") => ("there is no such value", &[][..]),
-        _ => return message.to_owned(),
+        _ => return (MistakeKind::Other, message.to_owned()),
     };
     let typed = quoted.next().unwrap_or_default();
-    format!("{what}; {}", advice(typed, quoted.chain(neighbours.iter().copied())))
+    let known: Vec<_> = quoted.chain(neighbours.iter().copied()).collect();
+    let kind = match nearest(typed, &known) {
+        Some(_) => MistakeKind::Misspelt,
+        None => MistakeKind::Other,
+    };
+    (kind, format!("{what}; {}", advice(typed, known.into_iter())))
 }
 
-/// The one of `known` that is near to `typed`, or else all of them.
+/// Suggests the one of `known` that is close to `typed`, or else lists all of them.
 pub(crate) fn advice<'a>(typed: &str, known: impl Iterator<Item = &'a str>) -> String {
     let known: Vec<_> = known.collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(near) if likeness(near) > 0.82 => format!("did you mean {near:?}?"),
-        _ => format!("choose from {}", known.join(", ")),
+    match nearest(typed, &known) {
+        Some(near) => format!("did you mean {near:?}?"),
+        None => format!("choose from {}", known.join(", ")),
     }
+}
+
+fn nearest<'a>(typed: &str, known: &[&'a str]) -> Option<&'a str> {
+    let likeness = |name: &str| strsim::jaro_winkler(&typed.to_lowercase(), &name.to_lowercase());
+    let nearest = known.iter().copied().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+    (likeness(nearest) > 0.82).then_some(nearest)
 }

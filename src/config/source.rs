@@ -6,16 +6,18 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use config::{FileFormat, Format as _, Map, Value, ValueKind};
+use ifnewer_connectors::SettingRoles;
 
-use super::Section;
+use super::section::Section;
 
-/// YAML reads `007` as the number 7. For these, that must not pass in silence.
+/// The settings that must be quoted if they look like a number. YAML would silently read `007` as
+/// 7.
 const ALWAYS_TEXT: [&str; 8] =
     ["password", "secret", "token", "admin_token", "username", "group", "namespace", "entity"];
 
 type Variables = (OsString, OsString);
 
-pub(super) fn read(
+pub(crate) fn read(
     file: &Path,
     environment: impl IntoIterator<Item = Variables>,
 ) -> Result<Section> {
@@ -36,7 +38,7 @@ pub(super) fn read(
     )
 }
 
-pub(super) fn parse(
+pub(crate) fn parse(
     text: &str,
     folder: &Path,
     format: FileFormat,
@@ -79,9 +81,7 @@ fn table<'a>(parent: &'a mut Map<String, Value>, name: &str) -> Option<&'a mut M
 fn anchor_paths(table: &mut Map<String, Value>, folder: &Path) {
     for (name, value) in table {
         match &mut value.kind {
-            ValueKind::Table(inner) if !matches!(name.as_str(), "rename" | "types") => {
-                anchor_paths(inner, folder)
-            }
+            ValueKind::Table(inner) if !is_keyed_by_column(name) => anchor_paths(inner, folder),
             ValueKind::String(path) if is_path(name, path) => {
                 *path = folder.join(&*path).display().to_string();
             }
@@ -90,9 +90,15 @@ fn anchor_paths(table: &mut Map<String, Value>, folder: &Path) {
     }
 }
 
-fn is_path(name: &str, value: &str) -> bool {
+/// Whether the table `name` has the names of columns in it, and not those of settings.
+fn is_keyed_by_column(name: &str) -> bool {
+    name == "rename" || SettingRoles::default().keyed_by_column.contains(&name)
+}
+
+/// Whether the setting `name` holds the path of a file or a folder.
+pub(crate) fn is_path(name: &str, value: &str) -> bool {
     match name.rsplit_once('.') {
-        // librdkafka's word for looking in the system's usual places.
+        // `probe` tells librdkafka to look in the system's usual places.
         Some((_, "location")) => value != "probe" && !value.is_empty(),
         Some((_, last)) => last == "file",
         None => name == "folder" || name.ends_with("_file") || name.ends_with("_schema"),
@@ -117,8 +123,8 @@ fn flattened(table: Map<String, Value>) -> Map<String, Value> {
     flat
 }
 
-/// Applies `IFNEWER_TABLE__KEY`. The library's own source would lower-case the names in the file's
-/// place, and nest the dotted ones.
+/// Applies a variable of the form `IFNEWER_TABLE__KEY`. The `config` crate's own source would use
+/// lower-case names in place of the file's spelling, and would nest the dotted ones.
 fn apply(root: &mut Map<String, Value>, variable: &str, value: OsString) -> Result<()> {
     let Some(path) = variable.strip_prefix("IFNEWER_") else { return Ok(()) };
     let path = path.trim_start_matches('_').to_lowercase();
@@ -161,7 +167,8 @@ fn check_quotes(table: &Map<String, Value>, path: &str) -> Result<()> {
             ValueKind::Table(inner) => check_quotes(inner, &format!("{path}{name}."))?,
             ValueKind::String(_) | ValueKind::Array(_) | ValueKind::Nil => {}
             _ if ALWAYS_TEXT.contains(&name.rsplit('.').next().unwrap_or(name)) => bail!(
-                "{path}{name} in {}: put the value in quotes, or it is read as a number or a boolean",
+                "{path}{name} in {}: put the value in quotes, or it is read as a number or a \
+                 boolean",
                 value.origin().unwrap_or_default()
             ),
             _ => {}

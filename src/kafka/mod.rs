@@ -1,45 +1,42 @@
-//! Kafka as the pipeline's source.
+//! The Kafka client: the traits that the layers above use, librdkafka behind them, and a reader of
+//! fixed ranges. It knows nothing about checkpoints or what commits mean.
 
-mod admin;
-mod aside;
-mod assignment;
-mod backfill;
-mod catalog;
-mod client;
-mod consumer;
-mod custody;
-mod dead_letters;
-mod events;
-mod evictions;
-mod gaps;
-mod goal;
-mod inspection;
-mod listener;
-mod lookout;
-mod offsets;
-mod opening;
-mod plan;
-mod properties;
-mod ranges;
-mod session;
-mod start;
-mod subscription;
-mod survey;
-mod task;
-mod trouble;
-mod turns;
-mod watch;
+pub(crate) mod api;
+pub(crate) mod dead_letter;
+pub(crate) mod error;
+pub(crate) mod librdkafka;
+pub(crate) mod partition_map;
+pub(crate) mod ranges;
 
-pub(crate) use self::catalog::{Catalog, Failure};
-pub(crate) use self::client::Kafka;
-pub(crate) use self::consumer::consume;
-pub(crate) use self::dead_letters::{DeadLetter, DeadLetters};
-pub(crate) use self::events::Message;
-pub(crate) use self::inspection::Inspection;
-pub(crate) use self::lookout::{Lookout, PartitionStanding, Standing};
-pub(crate) use self::offsets::Offsets;
-pub(crate) use self::ranges::{Pace, Ranges};
-pub(crate) use self::survey::{Stretch, Survey};
+use std::time::Duration;
 
-/// A topic's name and a partition's number.
-pub(crate) type Place = (String, i32);
+use anyhow::Result;
+
+use self::api::{Consumer, Event};
+use self::error::RequestError;
+use crate::runtime::retry::retry_while_unavailable;
+
+/// A partition is read from this far before its start, to see whether a delete event came last.
+/// Transaction markers may lie between.
+const LOOK_BACK: u64 = 4;
+
+/// The offset to fetch from, for a reading that begins at `start`.
+pub(crate) fn look_back(start: u64, earliest: u64) -> u64 {
+    start.saturating_sub(LOOK_BACK).max(earliest)
+}
+
+/// Returns the next event of `consumer`, and waits for it for at most `timeout`.
+pub(crate) async fn next_event(consumer: &dyn Consumer, timeout: Duration) -> Option<Event<'_>> {
+    match consumer.poll() {
+        None if !timeout.is_zero() => consumer.wait(timeout).await,
+        event => event,
+    }
+}
+
+/// Repeats `request` for as long as Kafka is unavailable, or for at most `limit`.
+pub(crate) async fn ask_kafka<T>(
+    limit: Option<Duration>,
+    request: impl Fn() -> Result<T, RequestError>,
+) -> Result<T> {
+    Ok(retry_while_unavailable(limit, || std::future::ready(request())).await?)
+}

@@ -2,29 +2,31 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Result, bail};
 use ifnewer_store::Log;
+use tokio::time::Instant;
 
-use super::assignment::{Assignment, Held};
-use super::client::Consumer;
-use super::events::{Event, Events};
-use super::{Kafka, Message, Stretch};
-use crate::Shutdown;
-use crate::job::Job;
-use crate::outage::Outage;
-use crate::pipeline::{Doubt, Feed, Incoming as _, Owned, Partition, Pass};
+use super::api::{Consumer, Event, Fetched, Kafka, Offsets};
+use super::partition_map::PartitionMap;
+use super::{look_back, next_event};
+use crate::pipeline::decode::owned_record::OwnedRecord;
+use crate::pipeline::feed::Feed;
+use crate::runtime::retry::Outage;
+use crate::view::partition::{Partition, Pass};
+use crate::view::partition_range::PartitionRange;
+use crate::view::recovery::UnreadGap;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// How fast and how far to read, and whom to tell.
+/// How fast and how far to read, and where to report progress.
 pub(crate) struct Pace<'a> {
-    /// Records a second.
+    /// The most records to read in a second.
     pub rate: Option<u64>,
-    /// Records in all.
+    /// The most records to read in all.
     pub limit: u64,
-    /// Is told how many offsets have been passed, of how many.
+    /// Receives the number of offsets that have been passed, and their total.
     pub progress: &'a dyn Fn(u64, u64),
 }
 
@@ -34,185 +36,180 @@ impl Default for Pace<'_> {
     }
 }
 
-pub(crate) struct Ranges {
-    consumer: Consumer,
-    /// Each reading, the earliest offset of its partition, and its own end.
-    readings: Vec<(Arc<Partition>, u64, u64)>,
-    compacted: Vec<Log>,
-    shutdown: Shutdown,
+/// The range of one partition. It begins at the partition's `start`.
+pub(crate) struct Reading {
+    pub partition: Arc<Partition>,
+    /// The earliest offset that Kafka has.
+    pub earliest: u64,
+    pub end: u64,
 }
 
-struct Cursor<'c> {
-    events: Events<'c>,
-    assignment: Assignment<'c>,
-    /// The partitions that have not reached their ends.
+pub(crate) struct RangeReader {
+    consumer: Box<dyn Consumer>,
+    readings: Vec<Reading>,
+    compacted: Vec<Log>,
+}
+
+/// The records of some [`RangeReader`], one after the other.
+pub(crate) struct Cursor<'c> {
+    ranges: &'c RangeReader,
+    /// Each reading, with its next offset.
+    positions: PartitionMap<(&'c Reading, u64)>,
+    /// How many partitions have not reached their ends.
     open: usize,
-    compacted: &'c [Log],
     outage: Outage,
 }
 
-impl Ranges {
-    /// Every record that `stretches` have.
-    pub(crate) fn whole(kafka: &Kafka, job: &Job, stretches: &[Stretch]) -> Result<Self> {
-        Self::new(
-            kafka,
-            job,
-            stretches.iter().map(|stretch| (stretch, stretch.earliest..stretch.end, Pass::Whole)),
-        )
+impl RangeReader {
+    /// Creates a reader of every record that `partition_ranges` have.
+    pub(crate) fn whole(kafka: &dyn Kafka, partition_ranges: &[PartitionRange]) -> Result<Self> {
+        Self::new(kafka, partition_ranges.iter().map(|it| (it, it.earliest..it.end, Pass::Whole)))
     }
 
     pub(crate) fn new<'s>(
-        kafka: &Kafka,
-        job: &Job,
-        ranges: impl IntoIterator<Item = (&'s Stretch, Range<u64>, Pass)>,
+        kafka: &dyn Kafka,
+        ranges: impl IntoIterator<Item = (&'s PartitionRange, Range<u64>, Pass)>,
     ) -> Result<Self> {
-        let readings = ranges
-            .into_iter()
-            .map(|(stretch, range, pass)| {
-                (stretch.reading(&range, pass), stretch.earliest, range.end)
-            })
-            .collect();
-        Self::of(kafka, job, readings)
+        let readings = ranges.into_iter().map(|(partition_range, range, pass)| Reading {
+            partition: partition_range.reading(&range, pass),
+            earliest: partition_range.earliest,
+            end: range.end,
+        });
+        Self::of(kafka, readings.collect())
     }
 
-    /// Of each reading, the earliest offset of its partition, and its own end.
-    pub(super) fn of(
-        kafka: &Kafka,
-        job: &Job,
-        mut readings: Vec<(Arc<Partition>, u64, u64)>,
-    ) -> Result<Self> {
-        readings.retain(|(partition, _, end)| partition.start < *end);
-        Ok(Self {
-            consumer: kafka.outsider(&job.projection.name)?,
-            readings,
-            compacted: Vec::new(),
-            shutdown: job.shutdown.clone(),
-        })
+    pub(crate) fn of(kafka: &dyn Kafka, mut readings: Vec<Reading>) -> Result<Self> {
+        readings.retain(|reading| reading.partition.start < reading.end);
+        Ok(Self { consumer: kafka.reader()?, readings, compacted: Vec::new() })
     }
 
-    /// Has nothing merged onto a key that these readings have not begun with a whole value.
-    pub(crate) fn doubt_beginnings(&self) {
-        for (partition, ..) in &self.readings {
-            partition.set_doubt(Some(Doubt::before(partition.start)));
+    /// Allows a merge only onto a key to which these readings have first written a whole value.
+    pub(crate) fn distrust_beginnings(&self) {
+        for Reading { partition, .. } in &self.readings {
+            partition.set_unread_gap(Some(UnreadGap::before(partition.start)));
         }
     }
 
-    /// Has nothing merged onto a key from before a gap in these logs, which are compacted.
-    pub(crate) fn doubting_gaps(self, compacted: Vec<Log>) -> Self {
+    /// Allows no merge onto a key from before a gap in these logs, which are compacted.
+    pub(crate) fn watching_gaps(self, compacted: Vec<Log>) -> Self {
         Self { compacted, ..self }
     }
 
-    /// Returns when the sink has taken everything.
-    pub(crate) fn feed<'c>(&'c self, feed: &mut Feed<Message<'c>>, pace: &Pace<'_>) -> Result<()> {
-        let (mut cursor, began, mut count) = (self.open()?, Instant::now(), 0);
-        let total = self.readings.iter().map(|(partition, _, end)| end - partition.start).sum();
+    /// Returns when the sink of `feed` has taken every record.
+    pub(crate) async fn feed<'c>(
+        &'c self,
+        mut feed: Feed<Fetched<'c>>,
+        pace: &Pace<'_>,
+    ) -> Result<()> {
+        let mut cursor = self.cursor()?;
+        let total = self.readings.iter().map(|it| it.end - it.partition.start).sum();
+        let began = Instant::now();
         let mut next_report = began;
+        let mut count = 0;
         while cursor.open > 0 && count < pace.limit {
-            let allowed = pace
-                .rate
-                .map_or(u64::MAX, |rate| (began.elapsed().as_secs_f64() * rate as f64) as u64)
-                .min(pace.limit);
-            if count >= allowed {
-                self.shutdown.wait(TICK / 10);
+            let mut allowed = pace.limit;
+            if let Some(rate) = pace.rate {
+                allowed = allowed.min((began.elapsed().as_secs_f64() * rate as f64) as u64);
             }
-            let mut patience = TICK;
-            while count < allowed
-                && !feed.is_full()
-                && let Some((partition, message)) = cursor.next(std::mem::take(&mut patience))?
-            {
+            if count >= allowed {
+                tokio::time::sleep(TICK / 10).await;
+            }
+            let mut timeout = TICK;
+            while count < allowed && !feed.is_full() {
+                let Some((partition, message)) = cursor.next(std::mem::take(&mut timeout)).await?
+                else {
+                    break;
+                };
                 count += u64::from(message.offset() >= partition.start);
                 let size = message.size();
-                feed.push(partition, message, size);
+                feed.push(partition.clone(), message, size);
             }
-            feed.hand_over(&self.shutdown)?;
+            feed.hand_over().await?;
             if Instant::now() >= next_report {
                 next_report = Instant::now() + TICK;
-                let passed =
-                    cursor.assignment.all().iter().map(|held| {
-                        held.next.min(held.known_end).saturating_sub(held.partition.start)
-                    });
-                (pace.progress)(passed.sum(), total);
+                (pace.progress)(cursor.passed(), total);
             }
         }
-        feed.finish(&self.shutdown)?;
+        feed.finish().await?;
         (pace.progress)(total, total);
         Ok(())
     }
 
-    /// Gives each record to `each`, as it is.
-    pub(crate) fn for_each(&self, mut each: impl FnMut(Owned) -> Result<()>) -> Result<()> {
-        let mut cursor = self.open()?;
-        while cursor.open > 0 {
-            self.shutdown.check()?;
-            if let Some((partition, message)) = cursor
-                .next(TICK)?
-                .filter(|(partition, message)| message.offset() >= partition.start)
-            {
-                each(Owned::copy_of(&message.record(&partition)))?;
-            }
+    /// Starts fetching. It may be called only once.
+    pub(crate) fn cursor(&self) -> Result<Cursor<'_>> {
+        let mut positions = PartitionMap::new();
+        let mut offsets = Offsets::new();
+        for reading in &self.readings {
+            let first = look_back(reading.partition.start, reading.earliest);
+            positions.add(reading.partition.topic_partition(), (reading, first));
+            offsets.insert(reading.partition.topic_partition(), first);
         }
-        Ok(())
-    }
-
-    fn open(&self) -> Result<Cursor<'_>> {
-        let mut assignment = Assignment::new(&self.consumer);
-        assignment.add(
-            self.readings
-                .iter()
-                .map(|(partition, earliest, end)| Held::new(partition.clone(), *earliest, *end))
-                .collect(),
-        )?;
-        let events = Events::of(&self.consumer).context("the consumer has no queue")?;
-        Ok(Cursor {
-            events,
-            assignment,
-            open: self.readings.len(),
-            compacted: &self.compacted,
-            outage: Outage::default(),
-        })
+        self.consumer.assign(&offsets)?;
+        Ok(Cursor { ranges: self, positions, open: self.readings.len(), outage: Outage::default() })
     }
 }
 
 impl<'c> Cursor<'c> {
-    fn next(&mut self, mut patience: Duration) -> Result<Option<(Arc<Partition>, Message<'c>)>> {
-        while let Some(event) = self.events.poll(std::mem::take(&mut patience)) {
-            let (held, next, message) = match event {
+    /// Returns a copy of the next record, or `None` when every range has been read.
+    pub(crate) async fn next_record(&mut self) -> Result<Option<OwnedRecord>> {
+        // A reader that never has to wait would not notice a shutdown.
+        tokio::task::coop::consume_budget().await;
+        while self.open > 0 {
+            if let Some((partition, message)) = self.next(TICK).await?
+                && message.offset() >= partition.start
+            {
+                return Ok(Some(OwnedRecord::copy_of(&message.record(partition))));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Returns how many offsets of the ranges the cursor has passed.
+    fn passed(&self) -> u64 {
+        let passed = |&(reading, next): &(&Reading, u64)| {
+            next.min(reading.end).saturating_sub(reading.partition.start)
+        };
+        self.positions.values().iter().map(passed).sum()
+    }
+
+    async fn next(
+        &mut self,
+        mut timeout: Duration,
+    ) -> Result<Option<(&'c Arc<Partition>, Fetched<'c>)>> {
+        let consumer = &*self.ranges.consumer;
+        while let Some(event) = next_event(consumer, std::mem::take(&mut timeout)).await {
+            let (position, next, message) = match event {
                 Event::Record(message) => {
-                    (self.assignment.of(&message), message.offset() + 1, Some(message))
+                    (self.positions.of(&*message), message.offset() + 1, Some(message))
                 }
                 // A new leader's end can lie before the old one's for a while.
-                Event::End(place, end) => (self.assignment.get(&place), end, None),
-                Event::Trouble(trouble)
-                    if trouble.is_final()
-                        || trouble.is_out_of_range()
-                        || trouble.is_unreadable() =>
-                {
-                    bail!("{trouble}")
-                }
-                Event::Trouble(trouble) => {
-                    self.outage.failed(&trouble);
+                Event::End(place, end) => (self.positions.get(&place), end, None),
+                Event::Error(error) => {
+                    if error.is_final() || error.is_out_of_range() || error.is_unreadable() {
+                        bail!("{error}");
+                    }
+                    self.outage.failed(&error);
                     continue;
                 }
                 _ => continue,
             };
-            let Some(held) = held.filter(|held| held.next < held.known_end) else { continue };
-            if message.is_some()
-                && next > held.next + 1
-                && self.compacted.contains(&held.partition.log)
-            {
-                let gap = Doubt::before(next - 1);
-                held.partition.set_doubt(Some(Doubt {
-                    from: held.partition.doubt().unwrap_or(gap).from,
-                    ..gap
-                }));
+            let Some((reading, expected)) = position else { continue };
+            let Reading { partition, end, .. } = *reading;
+            if *expected >= *end {
+                continue;
             }
-            held.next = held.next.max(next);
-            let (partition, end) = (held.partition.clone(), held.known_end);
-            if next >= end {
+            let has_gap = message.is_some() && next > *expected + 1;
+            if has_gap && self.ranges.compacted.contains(&partition.log) {
+                let gap = UnreadGap::before(next - 1);
+                let from = partition.unread_gap().unwrap_or(gap).from;
+                partition.set_unread_gap(Some(UnreadGap { from, ..gap }));
+            }
+            *expected = next.max(*expected);
+            if next >= *end {
                 self.open -= 1;
-                self.assignment.steer(|held| held.next >= held.known_end)?;
+                consumer.pause(&[partition.topic_partition()])?;
             }
-            if let Some(message) = message.filter(|_| next <= end) {
+            if let Some(message) = message.filter(|_| next <= *end) {
                 return Ok(Some((partition, message)));
             }
         }

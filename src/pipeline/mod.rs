@@ -1,45 +1,68 @@
-//! From records to Redis, whatever their source: decode, map, keep each key's newest change, write.
+//! Takes records from any source to Redis: it decodes them, resolves each key's changes, and
+//! writes.
 //!
-//! A source's thread decodes records into chunks and hands them to a [`Feed`]. The writer takes the
+//! A source hands its records to a [`Feed`], which decodes them into chunks. The writer takes the
 //! chunks that are waiting as one batch, so batches grow under load and leave at once when idle.
 
-mod attribute;
-mod bad;
-mod batch;
-mod certify;
-mod chunk;
-mod decode;
-mod feed;
-mod floor;
-mod key_state;
-mod memo;
-mod notes;
-mod owned;
-mod partition;
-mod schemes;
-mod send;
-mod shaping;
-mod snapshot;
-mod sweep;
-mod tally;
-mod topic;
-mod writer;
-mod writing;
+pub(crate) mod decode;
+pub(crate) mod feed;
+pub(crate) mod meter;
+pub(crate) mod resolve;
+pub(crate) mod summary;
+pub(crate) mod tally;
+pub(crate) mod write;
 
-pub(crate) use self::bad::OnBad;
-pub(crate) use self::batch::{Batch, Fault};
-pub(crate) use self::certify::{advance, certify};
-pub(crate) use self::chunk::{Item, Kind};
-pub(crate) use self::decode::{Decoder, Incoming};
-pub(crate) use self::feed::{Feed, Parcels};
-pub(crate) use self::floor::{Floor, remedy};
-pub(crate) use self::key_state::{Input, KeyState, Refusal};
-pub(crate) use self::memo::{Backfill, Doubt, Memo};
-pub(crate) use self::notes::Notes;
-pub(crate) use self::owned::Owned;
-pub(crate) use self::partition::{Partition, Pass};
-pub(crate) use self::sweep::Sweeper;
-pub use self::tally::Summary;
-pub(crate) use self::tally::{Fate, Tally, Verdict};
-pub(crate) use self::topic::{Lane, Topic};
-pub(crate) use self::writing::write_all;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use self::decode::Incoming;
+use self::feed::{Feed, PendingChunks};
+use self::meter::Meter;
+use self::tally::Tally;
+use self::write::bad_records::OnBad;
+use self::write::row_writer::RowWriter;
+use self::write::scheduler::write_all;
+use crate::view::View;
+
+/// The settings of one run of records into a view. Clones count into the same tally.
+#[derive(Clone)]
+pub(crate) struct Pipeline {
+    pub writer: RowWriter,
+    pub on_bad: OnBad,
+    pub tally: Arc<Tally>,
+    pub meter: Arc<Meter>,
+    pub decode_threads: usize,
+}
+
+impl Pipeline {
+    pub(crate) fn view(&self) -> &View {
+        &self.writer.view
+    }
+
+    pub(crate) fn with_writer(&self, writer: RowWriter) -> Self {
+        Self { writer, ..self.clone() }
+    }
+
+    /// Returns a pipeline for a second reading beside the consumer's own. Its records are not
+    /// counted again, and bad ones are left to the consumer.
+    pub(crate) fn for_second_reading(&self) -> Self {
+        Self { on_bad: OnBad::Report, tally: Arc::default(), ..self.clone() }
+    }
+
+    /// Opens a feed whose records are written to the view.
+    pub(crate) fn feed<M: Incoming>(&self) -> Result<Feed<M>> {
+        self.feed_to(|pending_chunks| write_all(self.clone(), pending_chunks))
+    }
+
+    /// Opens a feed whose decoded records go to `sink`.
+    pub(crate) fn feed_to<M: Incoming, F>(
+        &self,
+        sink: impl FnOnce(PendingChunks) -> F,
+    ) -> Result<Feed<M>>
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        Feed::new(&self.view().projection, self.decode_threads, self.tally.is_observed(), sink)
+    }
+}

@@ -1,135 +1,109 @@
-//! Counts what became of the records.
+//! Counts the outcomes of the records.
 
-use std::fmt;
-use std::ops::AddAssign;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use ifnewer_store::{ChangeVersion, Version};
-use serde::Serialize;
 
-use super::{Batch, Kind, Partition, Pass};
-use crate::lifetime::{age, own_time_ms};
-use crate::metrics::Meter;
+use super::decode::chunk::Kind;
+use super::meter::Meter;
+use super::resolve::batch::Batch;
+use super::resolve::key_state::ChangeOutcome;
+use super::resolve::repeats::RepeatSigns;
+use super::summary::Summary;
+use crate::config::lifetime::own_time_ms;
+use crate::runtime::clock::age;
+use crate::runtime::lock;
+use crate::view::partition::{Partition, Pass};
 
-/// What a run did. A record can make several changes, so the parts need not add up to `records`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Summary {
-    /// Records read.
-    pub records: u64,
-    /// Values written, or overtaken by a newer change in the same batch.
-    pub written: u64,
-    /// The same for deletes.
-    pub deleted: u64,
-    /// Changes refused, because their key held one as new.
-    pub stale: u64,
-    /// Records that mean no change: heartbeats and their like, and the null after a delete.
-    pub passed_over: u64,
-    /// Bad records.
-    pub bad: u64,
-    /// Partitions that are stopped.
-    pub stopped: u64,
-    /// How often a partition was read again, because Redis had forgotten some of it.
-    pub rewinds: u64,
-}
-
-impl AddAssign for Summary {
-    fn add_assign(&mut self, more: Self) {
-        self.records += more.records;
-        self.written += more.written;
-        self.deleted += more.deleted;
-        self.stale += more.stale;
-        self.passed_over += more.passed_over;
-        self.bad += more.bad;
-        self.stopped += more.stopped;
-        self.rewinds += more.rewinds;
-    }
-}
-
-impl fmt::Display for Summary {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { records, written, deleted, stale, passed_over, bad, .. } = self;
-        write!(
-            formatter,
-            "{records} records: {written} written, {deleted} deleted, {stale} stale, {passed_over} passed over, {bad} bad"
-        )
-    }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Fate {
-    Written,
-    Deleted,
-    /// A tombstone got a new lease of life.
-    Renewed,
-    Stale(Version),
-}
-
-/// What became of one change.
+/// The outcome of one change, as an observer gets it.
 #[derive(Debug, Clone)]
-pub(crate) struct Verdict {
+pub(crate) struct ChangeReport {
     pub topic: String,
-    /// For a TRUNCATE, the prefix and `*`.
+    /// The key that was changed. For a TRUNCATE, it is the prefix followed by `*`.
     pub key: String,
     pub value: String,
     pub origin: ChangeVersion,
-    pub fate: Fate,
+    pub outcome: ChangeOutcome,
 }
 
 #[derive(Default)]
 pub(crate) struct Tally {
     summary: Mutex<Summary>,
     meter: Option<Arc<Meter>>,
-    /// Gets the verdict on every change.
-    witness: Option<mpsc::Sender<Verdict>>,
+    repeat_signs: Mutex<RepeatSigns>,
+    /// Receives a report on every change.
+    observer: Option<mpsc::Sender<ChangeReport>>,
 }
 
 impl Tally {
-    pub(crate) fn new(meter: Arc<Meter>, witness: Option<mpsc::Sender<Verdict>>) -> Self {
-        Self { summary: Mutex::default(), meter: Some(meter), witness }
+    pub(crate) fn new(meter: Arc<Meter>, observer: Option<mpsc::Sender<ChangeReport>>) -> Self {
+        Self { meter: Some(meter), observer, ..Self::default() }
     }
 
-    pub(super) fn is_witnessed(&self) -> bool {
-        self.witness.is_some()
+    pub(crate) fn is_observed(&self) -> bool {
+        self.observer.is_some()
     }
 
-    pub(super) fn add_batch(&self, batch: &Batch<'_>, took: Duration) {
-        let (mut summary, mut ties) = (batch.summary, Vec::new());
+    /// Whether `batch` may hold changes that are older than what Redis has.
+    pub(crate) fn suspects_repeats(&self, batch: &Batch<'_>) -> bool {
+        // A run without a meter reports no counts.
+        self.meter.is_some() && lock(&self.repeat_signs).show_in(batch)
+    }
+
+    pub(crate) fn add_batch(&self, batch: &Batch<'_>, took: Duration) {
+        lock(&self.repeat_signs).learn(batch);
+        let mut summary = batch.summary;
+        let mut ties = Vec::new();
         for step in &batch.steps {
-            match step.fate {
-                Some(Fate::Written) => summary.written += 1,
-                Some(Fate::Deleted) if !step.partition.pass.is_ahead(step.record.offset) => {
+            match step.outcome {
+                Some(ChangeOutcome::Written) => summary.written += 1,
+                Some(ChangeOutcome::Deleted)
+                    if !step.partition.pass.is_ahead(step.record.offset) =>
+                {
                     summary.deleted += 1
                 }
-                Some(Fate::Renewed) if step.partition.pass == Pass::Whole => summary.stale += 1,
-                Some(Fate::Stale(stored)) if step.partition.pass == Pass::Whole => {
+                Some(ChangeOutcome::Renewed | ChangeOutcome::Restated)
+                    if step.partition.pass == Pass::Whole =>
+                {
+                    summary.stale += 1
+                }
+                Some(ChangeOutcome::Stale(stored)) if step.partition.pass == Pass::Whole => {
                     summary.stale += 1;
-                    ties.extend(matches!(stored, Version::Change(stored) if step.item.origin.ties_with(&stored)).then_some(step));
+                    if let Version::Change(stored) = stored
+                        && step.item.origin.ties_with(&stored)
+                    {
+                        ties.push(step);
+                    }
                 }
                 _ => {}
             }
-            if let Some(witness) = &self.witness {
-                let (key, fate) = match (step.item.kind, step.fate) {
+            if let Some(observer) = &self.observer {
+                let (key, outcome) = match (step.item.kind, step.outcome) {
                     (Kind::Truncate { .. }, _) => {
-                        (format!("{}*", step.keyspace().prefix()), Fate::Deleted)
+                        (format!("{}*", step.keyspace().prefix()), ChangeOutcome::Deleted)
                     }
-                    (_, Some(fate)) if step.partition.pass == Pass::Whole => {
-                        (step.key.to_owned(), fate)
+                    (_, Some(outcome)) if step.partition.pass == Pass::Whole => {
+                        (step.key.to_owned(), outcome)
                     }
                     _ => continue,
                 };
-                let (topic, value) = (
-                    step.partition.topic.name.clone(),
-                    step.merged.as_deref().unwrap_or(step.value).to_owned(),
-                );
-                let _ = witness.send(Verdict { topic, key, value, origin: step.item.origin, fate });
+                let topic = step.partition.topic.name.clone();
+                let value = step.merged.as_deref().unwrap_or(step.value).to_owned();
+                let _ = observer.send(ChangeReport {
+                    topic,
+                    key,
+                    value,
+                    origin: step.item.origin,
+                    outcome,
+                });
             }
         }
         if let Some(first) = ties.first() {
             tracing::warn!(
                 "{} changes tie with a stored one from another partition or topic, and were \
-                 refused; the first is at {} offset {}. Unless they are copies, snapshot their rows again",
+                 refused; the first is at {} offset {}. Unless they are copies, snapshot their \
+                 rows again",
                 ties.len(),
                 first.partition,
                 first.record.offset
@@ -143,18 +117,27 @@ impl Tally {
     }
 
     pub(crate) fn add(&self, more: Summary) {
-        self.meter.iter().for_each(|meter| meter.rewinds.increment(more.rewinds));
-        *crate::lock(&self.summary) += more;
+        if let Some(meter) = &self.meter {
+            meter.rewinds.increment(more.rewinds);
+        }
+        *lock(&self.summary) += more;
+    }
+
+    /// Counts those of `partitions` that are stopped.
+    pub(crate) fn add_stopped<'a>(&self, partitions: impl Iterator<Item = &'a Partition>) {
+        let stopped = partitions.filter(|partition| partition.is_stopped()).count() as u64;
+        self.add(Summary { stopped, ..Summary::default() });
     }
 
     pub(crate) fn summary(&self) -> Summary {
-        *crate::lock(&self.summary)
+        *lock(&self.summary)
     }
 }
 
 /// How long ago the first change that the batch wrote was made.
 fn delay(batch: &Batch<'_>) -> Option<Duration> {
-    let is_written = |fate| matches!(fate, Some(Fate::Written | Fate::Deleted));
-    let origin = &batch.steps.iter().find(|step| is_written(step.fate))?.item.origin;
+    let is_written =
+        |outcome| matches!(outcome, Some(ChangeOutcome::Written | ChangeOutcome::Deleted));
+    let origin = &batch.steps.iter().find(|step| is_written(step.outcome))?.item.origin;
     own_time_ms(origin).map(age)
 }

@@ -6,12 +6,8 @@ use anyhow::{Result, bail};
 use ifnewer_connectors::{List, Mapping, MappingSettings};
 use serde_json::{Value, json};
 
-use crate::config::Section;
-
-/// The setting that holds a table for each entity with a mapping of its own.
-pub(crate) const ENTITIES: &str = "entities";
-/// The same for key versions. Each may hold [`ENTITIES`] in turn.
-pub(crate) const VERSIONS: &str = "versions";
+use crate::config::projection::{ENTITIES, VERSIONS};
+use crate::config::section::Section;
 
 pub(crate) struct Mappings {
     pub all: Vec<MappingSettings>,
@@ -19,7 +15,7 @@ pub(crate) struct Mappings {
     by_version: BTreeMap<u32, Layer>,
 }
 
-/// Places in `all`.
+/// The mappings of one level of the configuration, as indexes into [`Mappings::all`].
 #[derive(Default, Clone)]
 struct Layer {
     own: usize,
@@ -62,7 +58,7 @@ impl Mappings {
             Some(below) => both(&self.all[below], own),
             None => own,
         };
-        Mapping::new(&settings).map_err(|message| section.fault_from("", message))?;
+        Mapping::new(&settings).map_err(|error| section.fault(&error.setting, error.problem))?;
         self.all.push(settings);
         Ok(self.all.len() - 1)
     }
@@ -75,7 +71,7 @@ impl Mappings {
         self.by_version.get(&version).unwrap_or(&self.shared)
     }
 
-    /// The place in `all` of the mapping of `entity`.
+    /// Returns the index in `all` of the mapping of `entity`.
     ///
     /// A table has no topic until it has a row, so a name without a topic proves nothing. A nearly
     /// equal name is refused instead, because a misspelt one would leave a column unmasked.
@@ -97,8 +93,8 @@ impl Mappings {
         Ok(*own)
     }
 
-    /// What shapes the values of a key version, wherever it was written.
-    pub(crate) fn shape(&self, version: u32) -> Value {
+    /// The settings of a key version, in the form whose digest the first release stored.
+    pub(crate) fn of_all_entities(&self, version: u32) -> Value {
         let shape = |index: usize| {
             let MappingSettings { keep, drop, rename, mask, filter, expires_at, .. } =
                 &self.all[index];
@@ -112,7 +108,8 @@ impl Mappings {
     }
 }
 
-/// Never stores a column or a row that either of the two would leave out.
+/// Combines two mappings. The result never stores a column or a row that either of them would leave
+/// out.
 fn both(shared: &MappingSettings, own: MappingSettings) -> MappingSettings {
     let joined = |a: &[String], b: &[String]| List([a, b].concat());
     let dropped = joined(&shared.drop, &own.drop);

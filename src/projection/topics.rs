@@ -1,17 +1,22 @@
 //! Which topics a projection reads, and the entity that each one feeds.
 
+use anyhow::Result;
 use regex_lite::Regex;
 
-#[derive(Debug, Clone)]
+use crate::config::dead_letter_topics::DeadLetterTopics;
+
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Selector {
     names: Vec<String>,
     patterns: Vec<Regex>,
+    dead_letter_topics: DeadLetterTopics,
 }
 
 impl Selector {
-    /// No topic's name can hold `^` or `*`, so those mark a pattern.
+    /// Parses the entries of `topics`. No topic's name can hold `^` or `*`, so those mark a
+    /// pattern.
     pub(crate) fn new(entries: &[String]) -> Result<Self, String> {
-        let mut selector = Self { names: Vec::new(), patterns: Vec::new() };
+        let mut selector = Self::default();
         for entry in entries {
             let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"._-*".contains(&byte);
             let pattern = if entry.starts_with('^') {
@@ -33,6 +38,28 @@ impl Selector {
         if entries.is_empty() { Err("name at least one topic".into()) } else { Ok(selector) }
     }
 
+    /// The selector for the `topics` of `projection`.
+    pub(crate) fn of_projection(
+        projection: &str,
+        entries: &[String],
+        dead_letter_topics: &DeadLetterTopics,
+    ) -> Result<Self, String> {
+        if let Some(own) = dead_letter_topics.of(projection)
+            && entries.contains(&own)
+        {
+            return Err(format!(
+                "{own} is this projection's dead-letter topic, so it would read its own dead \
+                 letters; remove it from topics, or set dead_letter_topic to another topic"
+            ));
+        }
+        Ok(Self { dead_letter_topics: dead_letter_topics.clone(), ..Self::new(entries)? })
+    }
+
+    /// Returns the dead-letter topics of the whole configuration.
+    pub(crate) fn dead_letter_topics(&self) -> &DeadLetterTopics {
+        &self.dead_letter_topics
+    }
+
     /// The topics that are named in full.
     pub(crate) fn names(&self) -> &[String] {
         &self.names
@@ -42,11 +69,19 @@ impl Selector {
         !self.patterns.is_empty()
     }
 
-    /// A pattern never takes in Kafka's own topics, or Debezium's heartbeats.
-    pub(crate) fn matches(&self, topic: &str) -> bool {
+    pub(crate) fn is_named(&self, topic: &str) -> bool {
         self.names.iter().any(|name| name == topic)
-            || !topic.starts_with("__")
-                && self.patterns.iter().any(|pattern| pattern.is_match(topic))
+    }
+
+    /// Whether `topic` is selected. A pattern never matches Kafka's own topics, Debezium's
+    /// heartbeats, or a dead-letter topic.
+    pub(crate) fn matches(&self, topic: &str) -> bool {
+        if self.is_named(topic) {
+            return true;
+        }
+        !topic.starts_with("__")
+            && self.patterns.iter().any(|pattern| pattern.is_match(topic))
+            && !self.dead_letter_topics.contains(topic)
     }
 }
 

@@ -1,5 +1,8 @@
+use ifnewer_core::Conflict;
+
 /// A call that failed as a whole.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum Error {
     /// Redis cannot serve the call now. Sending the same versioned writes again is safe.
     #[error("Redis at {address} is unavailable: {cause}")]
@@ -18,6 +21,8 @@ pub enum Error {
         address: String,
         /// Its reply.
         cause: String,
+        /// The kind of refusal.
+        reason: RefusalReason,
     },
     /// The URL cannot be used. The message never repeats it, as it may hold a password.
     #[error(
@@ -28,7 +33,7 @@ pub enum Error {
     /// Another option cannot be used. The message begins with its name.
     #[error("{0}")]
     Setting(String),
-    /// Redis may drop any key to make room, which a store cannot bear.
+    /// Redis may drop any key to make room, and a store has no other copy of its rows.
     #[error("Redis at {address} {}", eviction_advice(policy.as_deref()))]
     Evicts {
         /// The primary.
@@ -37,6 +42,21 @@ pub enum Error {
         policy: Option<String>,
     },
 }
+
+/// Why Redis has refused a request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RefusalReason {
+    /// The user's ACL does not cover one of the keys.
+    KeyPermission,
+    /// A key holds another type than the command works on.
+    WrongType,
+    /// Any other reason, such as a wrong password.
+    Other,
+}
+
+/// One answer for each key of a batch.
+pub(crate) type Each<T> = Result<Vec<Result<T, Conflict>>, Error>;
 
 impl Error {
     /// The same failure, of a call whose earlier step may have written something.
@@ -64,22 +84,4 @@ fn eviction_advice(policy: Option<&str>) -> String {
                  volatile one, set assume_maxmemory_policy to it"
             .into(),
     }
-}
-
-/// A key whose content cannot be ordered against a write. The key is left as it was.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Conflict {
-    /// One version is a number and the other a place in a change log.
-    #[error(
-        "it holds a version of the other scheme (a number against a place in a change log), and \
-         the two cannot be compared; a loader or an application can share a projection's keys only \
-         if that has version = \"<column>\"; raise key_version to write new keys"
-    )]
-    Scheme,
-    /// Something else wrote the key.
-    #[error(
-        "it holds content that ifnewer did not write; delete it, or use another namespace or \
-         key_version"
-    )]
-    Foreign,
 }

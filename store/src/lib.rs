@@ -18,45 +18,43 @@
 //! # Ok(()) }
 //! ```
 
-mod checkpoint;
-mod entry;
+mod backend;
+mod backoff;
+mod client;
 mod error;
-mod id;
-mod inventory;
-mod key;
-mod layout;
-mod library;
-mod memory;
-mod notice;
-mod redis;
-mod roster;
-mod scheme;
-mod secret;
-pub mod settings;
+#[doc(hidden)]
+pub mod metadata;
+mod protocol;
+#[cfg(feature = "simulation")]
+pub mod simulation;
 mod store;
-mod upkeep;
-mod usage;
-mod version;
-mod write;
 
-pub use checkpoint::{Checkpoint, Claim};
-pub use entry::{Entry, Versioned};
-pub use error::{Conflict, Error};
-pub use id::IdBuilder;
-pub use inventory::Footprint;
-pub use key::{InvalidName, Keyspace, ParsedKey};
-pub use layout::Layout;
-pub use library::{
+pub use backend::redis::{RedisOptions, SentinelOptions};
+pub use client::{
     Blocking, Builder, Cause, Client, Codec, Collection, Count, Failure, Id, Json, Loaded, Lookup,
     Migration, Period, Policy, ReadFailure, Settings, UnknownRead, VersionedCache, VersionedStore,
     VolatileEviction, WriteOutcome, kind,
 };
-pub use redis::{Eviction, RedisOptions, SentinelOptions};
-pub use roster::{KeyVersion, Roster};
+pub use error::{Error, RefusalReason};
+pub use ifnewer_core::{
+    ChangeVersion, Condition, Conflict, Entry, EntryHead, IdBuilder, InvalidName, Keyspace, Log,
+    Number, Outcome, Position, Series, Version, Versioned, Write, settings,
+};
+pub use protocol::layout::Layout;
 pub use store::{Scan, Store};
-pub use usage::Usage;
-pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
-pub use write::{Condition, Outcome, Write};
+
+// The modules of this crate import these names from the root.
+use self::consumer::{Checkpoint, Claim, Eviction, Footprint, MissingPermission};
+use self::metadata::{KeyVersions, Scheme, Usage};
+
+/// What only the `ifnewer` consumer needs. It may change in any release.
+#[doc(hidden)]
+pub mod consumer {
+    pub use ifnewer_core::{KeyTemplate, ParsedKey};
+
+    pub use crate::backend::redis::{Eviction, MissingPermission};
+    pub use crate::backend::{Checkpoint, Claim, Footprint};
+}
 
 /// No lock here guards anything that a panic could leave half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

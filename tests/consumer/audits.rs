@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
-use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, Table, Topic, advised_command, assert_mentions};
 
 const UNCHANGED: &str = "__debezium_unavailable_value";
 
@@ -121,7 +121,7 @@ fn live_traffic_raises_no_alarm_and_is_never_undone() {
 }
 
 #[test]
-fn a_new_mask_is_noticed_and_applied_by_repair() {
+fn a_new_filter_is_noticed_and_applied_by_repair() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let mut product = Product::on(&topic.name, "");
     let history = History::record(&product.redis);
@@ -136,7 +136,7 @@ fn a_new_mask_is_noticed_and_applied_by_repair() {
     );
     assert_mentions(
         &product.start(&["verify", "item", "--repair"]).finish(),
-        &["1 altered, 1 undeleted"],
+        &["0 altered, 1 undeleted"],
     );
     assert_eq!(json!(product.rows()), json!({ "1": { "id": 1, "rev": 1, "pin": "***" } }));
     assert!(!product.until_end().finish().contains("--repair"));
@@ -257,4 +257,24 @@ fn adopt_refuses_a_topic_with_bad_records() {
     );
     assert!(product.rows().is_empty());
     product.start(&["adopt", "item", "--yes", "--accept-bad"]).finish();
+}
+
+#[test]
+fn the_advice_for_another_programs_key_works() {
+    for adopts in [false, true] {
+        let (topic, mut table) = (Topic::new(1), Table::new(1));
+        let product = Product::on(&topic.name, "on_error = 'skip'");
+        product.redis.run::<()>(&["SET", "shop:item:v1:1", "mine"]);
+        topic.send(&table.put_all(0..3).news());
+        let output = product.until_end().fail();
+        assert_mentions(&output, &["\"shop:item:v1:1\"", "delete it"]);
+        assert!(!output.contains("on_error"), "{output}");
+        if adopts {
+            product.start(&advised_command(&output, "adopt")).finish();
+        } else {
+            product.redis.run::<()>(&["DEL", "shop:item:v1:1"]);
+        }
+        product.until_end().finish();
+        assert_eq!(product.rows(), table.rows);
+    }
 }

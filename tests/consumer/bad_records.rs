@@ -168,3 +168,22 @@ fn the_offset_stays_if_the_letter_cannot_be_written() {
     );
     assert_eq!(topic.committed(&product.item_group()), [1]);
 }
+
+#[test]
+fn a_record_that_was_dead_lettered_twice_is_listed_and_retried_once() {
+    let (topic, letters, mut table) = (Topic::new(1), Topic::new(1), Table::new(1));
+    let settings = format!("on_error = 'dead-letter'\ndead_letter_topic = '{}'\n", letters.name);
+    let mut product = Product::on(&topic.name, &format!("{settings}types = {{ day = 'Date' }}"));
+    let word = json!({ "day": "today" });
+    topic.send(&table.put_with(1, word.clone()).put_with(2, word).news());
+    product.until_end().finish();
+    product.redis.run::<()>(&["FLUSHALL"]);
+    product.until_end().finish();
+    assert_eq!(letters.read().len(), 4);
+
+    assert_eq!(product.start(&["dead-letters", "list", "item"]).finish().lines().count(), 2);
+    product.tables = product.tables.replace("types = { day = 'Date' }", "");
+    let retry = product.start(&["dead-letters", "retry", "item"]).finish();
+    assert_mentions(&retry, &["2 records: 2 written, 0 deleted, 0 stale"]);
+    assert_eq!(product.rows(), table.rows);
+}

@@ -73,6 +73,25 @@ fn an_attribute_follows_its_column_and_no_id_can_take_its_key() {
 }
 
 #[test]
+fn shifted_key_columns_are_mended_by_a_snapshot_and_a_prune() {
+    let (mut product, mut table) = (Product::on("items", "key_columns = ['rank']"), Table::new(1));
+    for (id, rank) in [(1, 1), (2, 2), (1, 2), (2, 3)] {
+        table.put_with(id, json!({ "rank": rank }));
+    }
+    for update in [2, 3] {
+        let mut value = table.log[update].value();
+        value["before"] = table.log[update - 2].value()["after"].take();
+        table.log[update].payload = Some(value.to_string());
+    }
+    assert_mentions(&product.run_file(&table.log).fail(), &["offset 2", "snapshot", "prune"]);
+
+    let before = (table.clock_ms + 1).to_string();
+    product.set("PROJECTIONS__ITEM__ON_ERROR", "skip").run_file(&table.snapshot().log).finish();
+    product.start(&["prune", "item", "--before", &before, "--offline", "--yes"]).finish();
+    assert_eq!(json!(product.rows()), json!({ "2": table.rows["1"], "3": table.rows["2"] }));
+}
+
+#[test]
 fn projections_whose_keys_could_collide_are_refused() {
     for (a, b) in [
         (("a:b", "entity = 'c'"), ("a", "entity = 'b:c'")),

@@ -49,6 +49,8 @@ fn every_sample_of_settings_is_valid() {
                     command.env(format!("IFNEWER_{table}__{setting}").to_uppercase(), value);
                 }
             }
+            // The manual's own connector is not in this binary.
+            let sample = sample.replace("connector = \"shop\"", "connector = \"events\"");
             let file = product.write("sample.toml", sample.replace("/run/secrets/", ""));
             println!("{}", path.display());
             Process::spawn(command.args(["check", "--offline", "-c"]).arg(file), "").finish();

@@ -86,3 +86,40 @@ fn another_scheme_or_foreign_content_stops_the_partition() {
     let output = product.set("PROJECTIONS__ITEM__VERSION", "rev").run_file(&table.log).fail();
     assert_mentions(&output, &["offset 0", "raise key_version"]);
 }
+
+#[test]
+fn a_null_without_a_version_survives_a_replay_and_verifies() {
+    let topic = Topic::new(1);
+    let null = |key| Line { payload: None, ..Line::new(key, "") };
+    let row = |key, rev| Line::new(key, json!({ "rev": rev }));
+    topic.send(&[row("a", 1), row("b", 1), null("a"), null("b"), row("b", 2), null("c")]);
+    let mut product = Product::with(&format!(
+        "[projections.item]\ntopics = '{}'\nconnector = 'events'\nnamespace = 'shop'\nversion = 'rev'",
+        topic.name
+    ));
+    let expected = [("b".into(), json!({ "rev": 2 }))].into();
+    product.until_end().finish();
+    assert_eq!(product.rows(), expected);
+    product.rerun();
+    assert_eq!(product.rows(), expected);
+    product.start(&["verify", "item"]).finish();
+
+    product.redis.run::<()>(&["FLUSHALL"]);
+    product.until_end().finish();
+    assert_eq!(product.rows(), expected);
+    product.start(&["verify", "item"]).finish();
+}
+
+#[test]
+fn a_null_without_a_version_cannot_be_ordered_against_an_applications_row() {
+    let product = Product::with(
+        "[projections.item]\ntopics = 'items'\nconnector = 'events'\nnamespace = 'shop'\nversion = 'rev'\ndelete_when = 'gone'",
+    );
+    let store = ifnewer_store::Store::redis(&product.redis.url()).unwrap();
+    let own = [ifnewer_store::Write::put("shop:item:v1:a", "1", 5.into())];
+    tokio::runtime::Runtime::new().unwrap().block_on(store.write(&own)).unwrap();
+    let null = Line { payload: None, ..Line::new("a", "") };
+    assert_mentions(&product.run_file(&[null]).fail(), &["an application wrote", "delete_when"]);
+    product.run_file(&[Line::new("a", json!({ "rev": 6, "gone": true }))]).finish();
+    assert!(product.rows().is_empty());
+}

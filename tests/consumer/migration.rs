@@ -103,7 +103,8 @@ fn removals_reach_a_version_that_is_no_longer_written_oldest_first_until_it_is_r
     product.await_rows_at(V2, &table.rows);
     assert_eq!(product.rows(), old);
     let lines = std::iter::repeat_with(|| format!("{:?}", monitor.recv_response().unwrap()));
-    let first = lines.filter(|line| line.contains("SET")).find(|line| line.contains("shop:item:v"));
+    let first =
+        lines.filter(|line| line.contains("SET")).find(|line| line.contains("\"shop:item:v"));
     assert_mentions(&first.unwrap(), &["shop:item:v1:0"]);
 
     topic.send(&table.truncate().put(7).news());

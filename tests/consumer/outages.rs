@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::rig::{Product, Proxy, Redis, Table, Topic, assert_mentions};
-use crate::support::{service, wait_for};
+use crate::support::{Process, service, wait_for};
 
 #[test]
 fn redis_away_for_longer_than_the_poll_interval() {
@@ -106,7 +106,10 @@ fn writes_follow_a_slot_while_it_moves() {
     ["{one}:0", "{one}:1"].into_iter().for_each(migrate);
 
     // Some keys have moved, some have not, and one is new.
-    assert_mentions(&product.run_file(&table.put_all(0..5).log).finish(), &["9 written"]);
+    assert_mentions(
+        &product.run_file(&table.put_all(0..5).log).finish(),
+        &["5 written, 0 deleted, 4 stale"],
+    );
     assert_mentions(&product.run_file(&table.log[..4]).finish(), &["4 stale"]);
     ["{one}:2", "{one}:3"].into_iter().for_each(migrate);
     for node in [&to, &from] {
@@ -114,4 +117,50 @@ fn writes_follow_a_slot_while_it_moves() {
     }
     product.redis = to;
     assert_eq!(product.rows_at("{one}:"), table.rows);
+}
+
+/// It must end by itself, and not because the grace after the signal is over.
+fn assert_ends_on_sigterm(mut process: Process) {
+    process.signal("TERM");
+    let output = process.fail();
+    assert!(output.contains("interrupted") && !output.contains("leaving without"), "{output}");
+}
+
+#[test]
+fn sigterm_ends_the_wait_for_longer_tombstones() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "replay_window = '1s'\ntombstone_ttl = '1s'");
+    topic.send(&table.put(1).news());
+    product.until_end().finish();
+    // A backfill, a replay and a repair all begin with this write.
+    product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    for command in [&["replay", "item"][..], &["verify", "item", "--repair"]] {
+        let process = product.start(command);
+        process.await_output("OOM");
+        assert_ends_on_sigterm(process);
+    }
+}
+
+#[test]
+fn sigterm_ends_the_wait_for_a_pipe() {
+    let product = Product::on("items", "");
+    let path = product.folder.path().join("pipe");
+    Process::spawn(std::process::Command::new("mkfifo").arg(&path), "").finish();
+    let process = product.start(&["run", "--from-file", "pipe"]);
+    // This returns once the process has opened the other end.
+    let _writer = std::fs::File::create(path).unwrap();
+    assert_ends_on_sigterm(process);
+}
+
+#[test]
+fn sigterm_ends_a_repair_that_waits_for_redis() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    topic.send(&table.put(1).news());
+    product.until_end().finish();
+    product.redis.run::<()>(&["DEL", "shop:item:v1:1"]);
+    product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+    let repair = product.start(&["verify", "item", "--repair"]);
+    repair.await_output("OOM");
+    assert_ends_on_sigterm(repair);
 }

@@ -1,5 +1,7 @@
 //! Getting into Redis: TLS, users and passwords, and the replies that mean "not now".
 
+mod missing_permissions;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 use serde_json::json;
 
@@ -14,7 +16,7 @@ fn documented_user(name: &str, password: &str) -> Vec<String> {
     rules.replace("PASSWORD", password).split_whitespace().map(String::from).collect()
 }
 
-fn add_user(redis: &Redis, password: &str) {
+pub fn add_user(redis: &Redis, password: &str) {
     for rules in ["ifnewer", "application"].map(|name| documented_user(name, password)) {
         redis.run::<()>(&rules.iter().map(String::as_str).collect::<Vec<_>>());
     }
@@ -262,4 +264,16 @@ fn noscript_readonly_busy_and_loading_all_mean_wait_and_resume() {
     let output = product.redis.process.as_ref().unwrap().output();
     resumes(&product, "Redis at", &["PING"]);
     assert!(product.redis.info("errorstat_LOADING").is_some(), "{output}");
+}
+
+/// The URL for a user that `add_user` has given the password `secret`.
+pub fn url_of(redis: &Redis, user: &str) -> String {
+    redis.url().replace("//", &format!("//{user}:secret@"))
+}
+
+/// Follows the remedy in `message`, which ends its line with an `ACL SETUSER` command.
+pub fn grant_as_advised(redis: &Redis, user: &str, message: &str) {
+    let (_, advice) = message.split_once("ACL SETUSER <user> ").expect(message);
+    let rules = advice.lines().next().unwrap().split(' ');
+    redis.run::<()>(&["ACL", "SETUSER", user].into_iter().chain(rules).collect::<Vec<_>>());
 }

@@ -1,5 +1,5 @@
 use ifnewer::connectors::{Change, DecodeError, Emit, Record};
-use ifnewer::{Connectors, Trial};
+use ifnewer::{App, Config, Connectors, ErrorKind, Trial};
 use serde_json::json;
 
 use crate::{account, assert_fails, rows, with_values};
@@ -53,4 +53,52 @@ fn a_fold_takes_each_event_once() {
     assert_fails(trial.deliver([2, 0, 1, 3]), &["not open"]);
     assert_fails(trial.deliver([4]), &["the event"]);
     assert_eq!(rows(&trial), json!({}));
+}
+
+/// One record is `entity id`, or only an id.
+fn named(record: &Record<'_>, emit: &mut Emit<'_>) -> Result<(), DecodeError> {
+    let text = str::from_utf8(record.value.unwrap_or_default()).map_err(DecodeError::bad)?;
+    let (entity, id) = text.split_once(' ').unwrap_or(("", text));
+    emit(Change { entity, ..Change::put(id, 1, "true") });
+    Ok(())
+}
+
+fn with_named_entities(entity: &str) -> Trial {
+    let settings = format!("connector = 'named'\nentity = '{entity}'");
+    let mut trial = Trial::new(&Connectors::default().with_fn("named", named), &settings).unwrap();
+    for value in ["trial a", "b", "customer c"] {
+        trial.append("", Some(value));
+    }
+    trial
+}
+
+#[test]
+fn a_projection_takes_the_changes_of_its_own_entity() {
+    let trial = with_named_entities("customer");
+    assert_eq!(trial.deliver_all().unwrap().passed_over, 1);
+    assert_eq!(rows(&trial), json!({ "b": true, "c": true }));
+}
+
+#[test]
+fn a_change_cannot_leave_the_entity_that_its_topic_names() {
+    let trial = with_named_entities("{table}");
+    assert_eq!(trial.deliver([0, 1]).unwrap().written, 2);
+    assert_fails(trial.deliver([2]), &["offset 2", "entity = \"customer\""]);
+}
+
+#[test]
+fn an_error_says_what_it_is_about() {
+    let app = |settings: &str| {
+        let config = "[projections.a]\ntopics = 'a'\nconnector = 'events'\nnamespace = 'n'";
+        let config =
+            Config::from_toml(&format!("redis.url = 'redis://unused'\n{config}\n{settings}"))?;
+        App::new(&config, &Connectors::default())
+    };
+    for mistake in ["no TOML", "colour = 'red'"] {
+        assert_eq!(app(mistake).err().unwrap().kind(), ErrorKind::Config, "{mistake}");
+    }
+    let app = app("").unwrap().with_store(ifnewer::store::Store::memory());
+    let error = app.run_file("no such file".as_ref()).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Other);
+    assert!(format!("{:#}", anyhow::Error::from(error)).contains("cannot read no such file"));
 }

@@ -116,6 +116,41 @@ fn patches_are_folded_exactly_once() {
 }
 
 #[test]
+fn an_attribute_follows_the_sequence_through_patches_that_lack_it() {
+    let patches = [
+        json!({ "seq": 1 }),
+        json!({ "seq": 2, "a": 7 }),
+        json!({ "seq": 3, "b": 1 }),
+        json!({ "seq": 4, "a": 8 }),
+        json!({ "seq": 6, "b": 2 }),
+    ];
+    let settings = "version = 'seq'\npatch = true\nconsecutive_from = 1\nattribute = 'a'";
+    let trial = with_values(events(settings), &patches);
+    for (offset, expected) in (0..).zip([Value::Null, json!(7), json!(7), json!(8)]) {
+        trial.deliver([offset]).unwrap();
+        assert_eq!(rows(&trial)["k"], expected);
+    }
+    assert_fails(trial.deliver([4]), &["gap", "[6]", "[4]"]);
+}
+
+#[test]
+fn a_change_event_is_not_taken_for_a_state_unless_the_settings_say_so() {
+    let maxwell = |kind| json!({ "database": "d", "type": kind, "data": { "id": 1 } });
+    let (insert, delete) = (maxwell("insert"), maxwell("delete"));
+    let run = |settings, values: &[Value]| with_values(events(settings), values);
+    assert_fails(run("", &[maxwell("insert")]).deliver_all(), &["Maxwell", "delete_when"]);
+    assert_eq!(delivered(&run("value = 'value'", &[maxwell("insert")]))["k"], insert);
+    let named = "value = 'data'\ndelete_when = 'type'\ndelete_values = 'delete'";
+    assert_eq!(delivered(&run(named, &[maxwell("insert")]))["k"], json!({ "id": 1 }));
+    assert_eq!(delivered(&run(named, &[insert, delete])), json!({}));
+
+    let debezium = [json!({ "after": { "id": 1 }, "op": "c", "source": { "connector": "mysql" } })];
+    assert_fails(run("", &debezium).deliver_all(), &["connector = \"debezium\""]);
+    let trial = Trial::new(&Connectors::default(), "connector = 'debezium'").unwrap();
+    assert_eq!(delivered(&with_values(trial, &debezium))["k"], json!({ "id": 1 }));
+}
+
+#[test]
 fn cloudevents_come_binary_or_structured() {
     let mut trial =
         events("preset = 'cloudevents'\ndelete_when = 'ce.type'\ndelete_values = ['deleted']");

@@ -4,8 +4,11 @@
 mod account;
 mod binary;
 mod custom;
+mod debezium;
 mod events;
+mod layers;
 mod mapping;
+mod tombstones;
 
 use ifnewer::{Connectors, Trial};
 use serde_json::{Value, json};
@@ -32,7 +35,7 @@ fn delivered(trial: &Trial) -> Value {
 }
 
 #[track_caller]
-fn assert_fails<T>(result: anyhow::Result<T>, parts: &[&str]) {
+fn assert_fails<T>(result: Result<T, ifnewer::Error>, parts: &[&str]) {
     let message = format!("{:#}", result.err().expect("an error"));
     assert!(
         parts.iter().all(|part| message.contains(part)) && !message.contains("hunter2"),

@@ -34,7 +34,64 @@ fn a_misspelt_column_lets_nothing_through() {
         assert_eq!(rows(&trial), json!({}));
     }
     let row = json!({ "line1": "x" });
-    assert_eq!(mapped("mask = ['line2', 'phone']\noptional_columns = ['line2']", row.clone()), row);
+    assert_eq!(mapped("mask = ['line2']\noptional_columns = ['line2']", row.clone()), row);
+}
+
+#[test]
+fn a_mask_or_drop_that_matches_nothing_is_an_error() {
+    let row = [json!({ "meta": { "email": "hunter2" }, "text": "{\"email\":\"hunter2\"}" })];
+    for (settings, cause) in [
+        ("mask = 'phone'", "optional_columns"),
+        ("drop = 'phone'", "optional_columns"),
+        ("mask = 'phone'\npatch = true", "no patch has had"),
+        ("mask = 'meta.email'", "whole column \"meta\""),
+        ("drop = 'text.email'\noptional_columns = 'text.email'", "whole column \"text\""),
+    ] {
+        let trial = with_values(events(settings), &row);
+        assert_fails(trial.deliver_all(), &[cause]);
+        assert_eq!(rows(&trial), json!({}));
+    }
+    assert_eq!(mapped("mask = 'meta'\ndrop = 'text'", row[0].clone()), json!({ "meta": "***" }));
+    assert_eq!(
+        mapped("mask = 'a.b'", json!({ "a": {}, "a.b": 1 })),
+        json!({ "a": {}, "a.b": "***" })
+    );
+    assert_eq!(mapped("mask = 'pin'\nfilter = 'a == 2'", json!({ "a": 1 })), Value::Null);
+}
+
+#[test]
+fn a_new_column_is_bad_only_where_a_hidden_one_has_gone() {
+    let optional = "mask = 'pin'\noptional_columns = ['pin']";
+    let harmless = [json!({ "a": 1 }), json!({ "a": 1, "pin": 1, "b": 1 }), json!({ "b": 2 })];
+    assert_eq!(delivered(&with_values(events(optional), &harmless))["k"], json!({ "b": 2 }));
+
+    let renamed = [json!({ "pin": "hunter2" }), json!({ "code": "hunter2" })];
+    assert_fails(with_values(events(optional), &renamed).deliver_all(), &["\"code\" is new"]);
+    let rejected_first = [json!({ "pin": 1, "a": 0 }), json!({ "code": "hunter2", "a": 1 })];
+    let filtered = events(&format!("{optional}\nfilter = 'a > 0'"));
+    assert_fails(with_values(filtered, &rejected_first).deliver_all(), &["\"code\" is new"]);
+    let declared = events("mask = 'pin'\noptional_columns = ['pin', 'code']");
+    assert_eq!(delivered(&with_values(declared, &renamed))["k"], renamed[1]);
+
+    let patches =
+        [json!({ "pin": 1 }), json!({ "a": 1 }), json!({ "pin": null, "code": "hunter2" })];
+    let trial = with_values(events("mask = 'pin'\npatch = true"), &patches);
+    assert_fails(trial.deliver_all(), &["offset 2", "\"code\" is new"]);
+}
+
+#[test]
+fn a_key_whose_fields_change_their_order_is_refused_until_the_order_is_named() {
+    let keyed = |settings: &str| {
+        let mut trial = events(settings);
+        trial.append(r#"{"shelf":1,"bin":2}"#, Some("5"));
+        trial.append(r#"{"bin":2,"shelf":1}"#, Some("6"));
+        trial
+    };
+    let (trial, remedy) = (keyed(""), r#"id = ["key.shelf", "key.bin"]"#);
+    trial.deliver([0]).unwrap();
+    assert_fails(trial.deliver([1]), &["order", remedy]);
+    assert_eq!(rows(&trial), json!({ "1:2": 5 }));
+    assert_eq!(delivered(&keyed(remedy)), json!({ "1:2": 6 }));
 }
 
 #[test]
@@ -67,12 +124,21 @@ fn a_filter_treats_null_as_sql_does_and_quotes_no_value() {
         "n && true",
         "n.startsWith(\"a\")",
         "size(n) > 0",
+        "n != \"bob\"",
+        "!(n == \"bob\")",
+        "!(n in [1, 2])",
+        "n == n",
+        "row.n != 1 && true",
     ] {
         assert_eq!(
             mapped(&format!("filter = '{filter}'"), json!({ "n": null })),
             Value::Null,
             "{filter}"
         );
+    }
+    for filter in ["n == null", "n != 1 || n == null", "n in [null, 1]", "n == 1 ? false : true"] {
+        let row = json!({ "n": null });
+        assert_eq!(mapped(&format!("filter = '{filter}'"), row.clone()), row, "{filter}");
     }
     let beside_a_null = [json!({ "gone": null, "total": "12.5" })];
     assert_fails(
@@ -108,7 +174,7 @@ fn an_unchanged_large_column_is_needed_only_if_it_is_stored() {
             Trial::new(&Connectors::default(), &format!("connector = 'debezium'\n{settings}"))
                 .unwrap();
         for body in bodies {
-            trial.append("1", Some(json!({ "before": null, "after": { "body": body }, "source": { "connector": "x" }, "op": "u" }).to_string()));
+            trial.append("1", Some(json!({ "before": null, "after": { "body": body }, "source": { "connector": "postgresql" }, "op": "u" }).to_string()));
         }
         trial
     };
@@ -135,6 +201,7 @@ fn a_row_that_has_expired_is_a_delete() {
         (json!(9_000_000_000_u64), true),
         (json!("2999-01-01T00:00:00.5"), true),
         (json!("infinity"), true),
+        (json!(253_402_300_799_000_u64), true),
         (Value::Null, true),
     ] {
         assert_eq!(
@@ -142,5 +209,16 @@ fn a_row_that_has_expired_is_a_delete() {
             lives,
             "{until}"
         );
+    }
+}
+
+#[test]
+fn a_duration_is_not_taken_for_a_time_of_expiry() {
+    for until in [json!(600), json!("3600"), json!(604_800_000), json!(0), json!(-1), json!(19_782)]
+    {
+        let row = [json!({ "until": until })];
+        let trial = with_values(events("expires_at = 'until'"), &row);
+        assert_fails(trial.deliver_all(), &["expires_at", "set ttl instead"]);
+        assert_eq!(delivered(&with_values(events("ttl = '10m'"), &row))["k"], row[0]);
     }
 }

@@ -1,13 +1,13 @@
-//! Tells the shapes of Debezium's records apart, and reads the envelope.
+//! A change event, and Debezium's envelope that carries it.
 
-use ifnewer_store::{ChangeVersion, Position};
+use ifnewer_core::{ChangeVersion, Position};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::flattened;
 use super::source::{Field, Source, micros};
-use super::stencil::Stencil;
-use crate::{DecodeError, Document, Record, SnapshotEdge, Type, json};
+use super::{flattened, recognition, whole_rows};
+use crate::decoding::key::{is_struct, key_member};
+use crate::{Database, DecodeError, Document, Record, SnapshotEdge, Type, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Op {
@@ -16,9 +16,9 @@ pub(super) enum Op {
     Update,
     Delete,
     Truncate,
-    /// A null value.
+    /// A Kafka tombstone.
     Null,
-    /// A flattened row that does not say.
+    /// A flattened row that does not name its operation.
     Unknown,
 }
 
@@ -35,7 +35,7 @@ impl Op {
     }
 }
 
-/// A change of a row, whichever shape it came in.
+/// A change of a row, read from an envelope or from a flattened row.
 pub(super) struct Event<'a> {
     pub op: Op,
     pub before: Option<&'a str>,
@@ -46,22 +46,24 @@ pub(super) struct Event<'a> {
     /// The row may hold `__` fields.
     pub is_flattened: bool,
     pub source: Source<'a>,
-    /// The connector's clock, or 0.
+    pub database: Database,
+    /// When Debezium processed the event, in microseconds since the epoch, or 0 if that is unknown.
     pub sent_us: i64,
 }
 
-/// A flattened row has its key's columns besides, so it never consists of these alone.
-const ENVELOPE_MEMBERS: [&str; 9] = [
-    "before",
-    "after",
-    "updateDescription",
-    "source",
-    "transaction",
-    "op",
-    "ts_ms",
-    "ts_us",
-    "ts_ns",
-];
+/// What an old row holds.
+pub(super) struct OldRow {
+    pub columns: usize,
+    /// Every column outside the record's key is NULL or its type's zero.
+    pub is_only_key: bool,
+}
+
+/// Whether a value is NULL or its type's zero, which Debezium sends for a column that was not logged.
+pub(super) fn is_zero(value: &str) -> bool {
+    matches!(value, "null" | "0" | "0.0" | "false" | "[]" | "{}")
+        || matches!(value, r#""""# | r#""AA==""# | r#""{}""#)
+        || value.starts_with(r#""1970-01-01T00:00:00"#)
+}
 
 #[derive(Debug, Default, Deserialize)]
 pub(super) struct Envelope<'a> {
@@ -81,54 +83,6 @@ pub(super) struct Envelope<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// `None` for a heartbeat, a transaction boundary, a schema change or a message.
-    pub(super) fn read(
-        record: &Record<'a>,
-        value: Document<'a>,
-        stencil: &mut Stencil,
-    ) -> Result<Option<Self>, DecodeError> {
-        // Nearly always right, and then the text is read only once.
-        if value.text.starts_with("{\"before\"")
-            && let Some(envelope) = stencil.read(value.text)
-            && envelope.source.has_connector()
-        {
-            return envelope.into_event(value.schema);
-        }
-        let members = json::all_members(value.text)
-            .map_err(|error| error.within("the value is no Debezium envelope or flattened row"))?;
-        let get =
-            |wanted: &str| members.iter().find(|(name, _)| name == wanted).map(|(_, value)| *value);
-        let has = |names: &[&str]| names.iter().all(|name| get(name).is_some());
-        let is_object = |name| get(name).is_some_and(|value| value.starts_with('{'));
-        let has_image = has(&["before"]) || has(&["after"]);
-        let names_connector = || {
-            get("source")
-                .is_some_and(|source| matches!(json::member(source, "connector"), Ok(Some(_))))
-        };
-
-        let is_heartbeat =
-            members.len() == 1 && has(&["ts_ms"]) && key_mentions(record, b"serverName");
-        let is_boundary = has(&["status", "id", "event_count", "data_collections"]);
-        if is_heartbeat || is_boundary || is_object("source") && has(&["ddl", "databaseName"]) {
-            Ok(None)
-        } else if has(&["specversion", "type", "source", "id"]) {
-            Err(DecodeError::bad(
-                "the CloudEvents shape of Debezium's CloudEventsConverter is not supported",
-            ))
-        } else if members.len() == 2 && has(&["schemaId", "payload"]) {
-            Err(DecodeError::bad("Apicurio's ExtJsonConverter is not supported"))
-        } else if (has_image || has(&["op"])) && names_connector()
-            || has_image && members.iter().all(|(name, _)| ENVELOPE_MEMBERS.contains(&&**name))
-        {
-            let envelope = serde_json::from_str::<Envelope<'_>>(value.text);
-            envelope
-                .map_err(|error| DecodeError::from(error).within("the envelope"))?
-                .into_event(value.schema)
-        } else {
-            flattened::row(record, value, &members).map(Some)
-        }
-    }
-
     /// The row that identifies the event: the new one, or the old one if there is none.
     pub(super) fn row(&self) -> Option<&'a str> {
         self.after.or(self.before)
@@ -138,31 +92,47 @@ impl<'a> Event<'a> {
         let time = self.source.time_us();
         let position = match self.op {
             Op::Read => Position::Snapshot { sent_us: self.sent_us.try_into().unwrap_or(0) },
-            // Without its time a position could belong to a database that was restored since, and
-            // without its op to a snapshot row.
+            // A position without its time could be from before the database was restored. A
+            // position without its operation could belong to a snapshot row. Neither is used.
             _ if time.is_none() || self.op == Op::Unknown => Position::None,
-            _ => self.source.position(),
+            _ => self.source.position(self.is_flattened),
         };
-        record.place().with_source(time.unwrap_or(0), position)
+        record.place().with_source(time.unwrap_or(0), position).in_database(self.source.series())
     }
 
-    /// Without the old row, PostgreSQL's connector sends the key and fills NOT NULL columns with
-    /// their types' zeros. A real row can look the same.
-    pub(super) fn before_is_filler(&self) -> Result<bool, DecodeError> {
-        let is_postgres = self.source.connector.text() == Some("postgresql");
-        let Some(before) = self.before.filter(|_| is_postgres) else { return Ok(false) };
-        let (mut columns, mut filled) = (0, 0);
-        json::members(before, |name, value| {
-            if !(self.is_flattened && flattened::is_added(&name)) {
-                let is_zero = matches!(value, "null" | "0" | "0.0" | "false" | "[]")
-                    || matches!(value, r#""""# | r#""AA==""# | r#""{}""#)
-                    || value.starts_with(r#""1970-01-01T00:00:00"#);
-                columns += 1;
-                filled += usize::from(!is_zero);
+    /// Whether the old row looks made up. If PostgreSQL did not log the old row, Debezium sends the
+    /// key and fills the NOT NULL columns with zeros. A real row can look the same.
+    pub(super) fn before_is_filler(&self, key: Option<Document<'_>>) -> Result<bool, DecodeError> {
+        if self.database != Database::Postgres {
+            return Ok(false);
+        }
+        let old = self.old_row(key)?;
+        Ok(old.columns > 2 && old.is_only_key)
+    }
+
+    /// Describes the old row. A key that does not name its columns counts as one column.
+    pub(super) fn old_row(&self, key: Option<Document<'_>>) -> Result<OldRow, DecodeError> {
+        let key = key.filter(|key| is_struct(*key));
+        let mut columns = 0;
+        // The columns outside the key that hold a real value. Counting stops at two.
+        let mut filled = 0;
+        json::members(self.before.unwrap_or("{}"), |name, value| {
+            if self.is_flattened && flattened::is_added(&name) {
+                return Ok(());
+            }
+            columns += 1;
+            let is_in_key = |key| matches!(key_member(key, &name), Ok(Some(_)));
+            if !is_zero(value) && filled < 2 && !key.is_some_and(is_in_key) {
+                filled += 1;
             }
             Ok(())
         })?;
-        Ok(columns > 2 && filled <= 1)
+        Ok(OldRow { columns, is_only_key: filled <= usize::from(key.is_none()) })
+    }
+
+    /// Whether this is the create that Debezium makes of an update of the record's key.
+    pub(super) fn follows_key_change(&self, record: &Record<'_>) -> bool {
+        self.op == Op::Create && record.header("__debezium.oldkey").is_some()
     }
 
     pub(super) fn snapshot_edge(&self) -> Option<SnapshotEdge> {
@@ -174,13 +144,9 @@ impl<'a> Event<'a> {
     }
 }
 
-/// A binary key has no names in it, and is given the benefit of the doubt.
-fn key_mentions(record: &Record<'_>, name: &[u8]) -> bool {
-    record.key.is_none_or(|key| !key.starts_with(b"{") || memchr::memmem::find(key, name).is_some())
-}
-
 impl<'a> Envelope<'a> {
-    fn into_event(self, schema: &'a Type) -> Result<Option<Event<'a>>, DecodeError> {
+    pub(super) fn into_event(self, schema: &'a Type) -> Result<Option<Event<'a>>, DecodeError> {
+        whole_rows::refuse_cassandra(&self.source)?;
         if self.op == "m" {
             return Ok(None);
         }
@@ -191,13 +157,21 @@ impl<'a> Envelope<'a> {
         }
         let [before, after, update] =
             [self.before, self.after, self.update].map(|json| json.map(RawValue::get));
+        let is_union = |field: Field<'_>| field.text().is_some_and(|text| text.starts_with('{'));
+        if is_union(self.ts_ms)
+            || is_union(self.source.snapshot)
+            || after.or(before).is_some_and(recognition::is_wrapped_row)
+        {
+            return Err(DecodeError::bad(recognition::AVRO_JSON));
+        }
         Ok(Some(Event {
             op: Op::parse(self.op)?,
             before,
             after,
             update,
-            row_type: schema.member("after"),
+            row_type: schema.declared_member("after"),
             is_flattened: false,
+            database: self.source.database(),
             source: self.source,
             sent_us: micros(self.ts_us, self.ts_ms).unwrap_or(0),
         }))

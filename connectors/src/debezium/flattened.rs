@@ -1,10 +1,10 @@
-//! The rows of `ExtractNewRecordState` and `ExtractNewDocumentState`, which keep what is left of
-//! the envelope in `__` fields and headers.
-
-use std::borrow::Cow;
+//! Reads the rows of `ExtractNewRecordState` and `ExtractNewDocumentState`. These transformations
+//! keep parts of the envelope in fields and headers whose names begin with `__`.
 
 use super::event::{Event, Op};
 use super::source::{Field, Source, micros};
+use super::whole_rows;
+use crate::json::Members;
 use crate::{DecodeError, Document, Record, Type};
 
 /// Whether the transformation added this field. `__v` is Mongoose's, and belongs to the document.
@@ -12,8 +12,15 @@ pub(super) fn is_added(name: &str) -> bool {
     name.starts_with("__") && name != "__v"
 }
 
+/// Whether the transformation added a field or a header that proves that the value is a row.
+pub(super) fn is_marked(record: &Record<'_>, members: &Members<'_>) -> bool {
+    let is_mark = |name: &[u8]| matches!(name, b"__op" | b"__deleted");
+    members.iter().any(|(name, _)| is_mark(name.as_bytes()))
+        || record.headers().any(|(name, _)| is_mark(name))
+}
+
 #[derive(Default)]
-struct Added<'a> {
+struct AddedFields<'a> {
     op: Field<'a>,
     deleted: Field<'a>,
     ts_ms: Field<'a>,
@@ -21,7 +28,7 @@ struct Added<'a> {
     source: Source<'a>,
 }
 
-impl<'a> Added<'a> {
+impl<'a> AddedFields<'a> {
     fn from_headers(record: &Record<'a>) -> Self {
         let mut added = Self::default();
         for (name, value) in record.headers() {
@@ -39,8 +46,8 @@ impl<'a> Added<'a> {
             Some("ts_ms") => &mut self.ts_ms,
             Some("ts_us") => &mut self.ts_us,
             Some("debezium.context.connectorName") => &mut self.source.connector,
-            Some(name) => match Source::slot(name.strip_prefix("source_").unwrap_or(name)) {
-                Some(slot) => slot(&mut self.source),
+            Some(name) => match Source::accessor(name.strip_prefix("source_").unwrap_or(name)) {
+                Some(accessor) => accessor(&mut self.source),
                 None => return,
             },
             None => return,
@@ -58,6 +65,7 @@ impl<'a> Added<'a> {
             update: None,
             row_type,
             is_flattened: true,
+            database: self.source.database(),
             source: self.source,
             sent_us,
         }
@@ -67,12 +75,13 @@ impl<'a> Added<'a> {
 pub(super) fn row<'a>(
     record: &Record<'a>,
     value: Document<'a>,
-    members: &[(Cow<'a, str>, &'a str)],
+    members: &Members<'a>,
 ) -> Result<Event<'a>, DecodeError> {
-    let mut added = Added::from_headers(record);
+    let mut added = AddedFields::from_headers(record);
     for (name, value) in members {
         added.take(name, value);
     }
+    whole_rows::refuse_cassandra(&added.source)?;
     let op = match (added.deleted.text(), added.op.text()) {
         (Some("true"), _) => Op::Delete,
         (_, Some(code)) => Op::parse(code)?,
@@ -81,7 +90,8 @@ pub(super) fn row<'a>(
     Ok(added.into_event(op, Some(value.text), value.schema))
 }
 
-/// A delete that was turned into a null keeps its position in the headers, if any were added.
+/// Reads a tombstone. If the transformation made it from a delete, its headers may hold the
+/// position.
 pub(super) fn null<'a>(record: &Record<'a>) -> Event<'a> {
-    Added::from_headers(record).into_event(Op::Null, None, Type::plain())
+    AddedFields::from_headers(record).into_event(Op::Null, None, Type::plain())
 }

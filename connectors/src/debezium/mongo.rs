@@ -1,10 +1,11 @@
-//! MongoDB's documents and ids, which Debezium sends as strings of Extended JSON.
+//! Reads MongoDB's documents and ids, which Debezium sends as strings of Extended JSON.
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::limits::too_deep;
 use crate::types::time::{self, Unit};
 use crate::{DecodeError, MAX_DEPTH, Values, json};
 
@@ -26,7 +27,8 @@ pub(super) fn document(quoted: &str, values: Values, out: &mut String) -> Result
     plain(text, 0, out)
 }
 
-/// The legacy form, Debezium's default, has a bare `NaN` and `Infinity`, which JSON does not.
+/// Wraps `NaN` and `Infinity` in `$numberDouble`. Debezium's default, the legacy form of Extended
+/// JSON, writes them bare, which is not valid JSON.
 fn wrap_non_finite(mut rest: &str) -> String {
     let mut out = String::with_capacity(rest.len());
     let (mut in_string, mut is_escaped) = (false, false);
@@ -45,8 +47,8 @@ fn wrap_non_finite(mut rest: &str) -> String {
     out
 }
 
-/// The JSON of the `_id` in the JSON string `quoted`. Where the source is not known to be MongoDB,
-/// only text that looks like the JSON of a string or an object is taken for one.
+/// Returns the JSON of the `_id` in the JSON string `quoted`. If the source is not known to be
+/// MongoDB, text that does not parse is treated as an ordinary id.
 pub(super) fn id(quoted: &str, is_mongo: Option<bool>) -> Result<Option<String>, DecodeError> {
     if !quoted.starts_with("\"{") && !quoted.starts_with("\"\\\"") {
         return Ok(None);
@@ -54,7 +56,8 @@ pub(super) fn id(quoted: &str, is_mongo: Option<bool>) -> Result<Option<String>,
     let mut id = String::new();
     match document(quoted, Values::Readable, &mut id) {
         Ok(()) => Ok(Some(id)),
-        Err(error) => is_mongo.map_or(Ok(None), |_| Err(error)),
+        Err(error) if is_mongo.is_some() => Err(error),
+        Err(_) => Ok(None),
     }
 }
 
@@ -63,7 +66,7 @@ fn plain(value: &str, depth: usize, out: &mut String) -> Result<(), DecodeError>
         out.push_str(value);
         Ok(())
     } else if depth > MAX_DEPTH {
-        Err(DecodeError::too_deep("the document"))
+        Err(too_deep("the document"))
     } else if value.starts_with('[') {
         json::rewrite_array(value, out, |item, out| plain(item, depth + 1, out))
     } else if value[1..].trim_ascii_start().starts_with("\"$") && push_wrapped(value, out).is_some()
@@ -155,7 +158,7 @@ pub(super) fn apply_update(
         document(quoted.get(), values, &mut fields)?;
         json::members(&fields, |path, value| {
             if path.split('.').nth(MAX_DEPTH).is_some() {
-                return Err(DecodeError::too_deep("the document"));
+                return Err(too_deep("the document"));
             }
             *slot(&mut root, &path).ok_or_else(unfit)? = serde_json::from_str(value)?;
             Ok(())
@@ -164,7 +167,8 @@ pub(super) fn apply_update(
     Ok(root.to_string())
 }
 
-/// The place at a dotted path. It is made if it is a new member, or the next element of an array.
+/// Returns the value at a dotted path. A missing member, or the next element of an array, is
+/// created.
 fn slot<'a>(root: &'a mut Value, path: &str) -> Option<&'a mut Value> {
     path.split('.').try_fold(root, |parent, step| match parent {
         Value::Object(members) => Some(members.entry(step).or_insert(Value::Null)),

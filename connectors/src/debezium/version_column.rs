@@ -1,17 +1,19 @@
-//! `version = "<column>"`.
+//! Reads a change's version from the column that the `version` setting names.
 
-use ifnewer_store::Number;
+use ifnewer_core::Number;
 
-use super::event::Event;
+use super::event::{Event, Op};
 use super::mongo;
-use crate::{Action, DecodeError, Type, Values, VersionPart, json};
+use crate::{Action, Database, DecodeError, Type, Values, VersionPart, json};
 
-/// A delete ranks just above the row that it deletes, and below that row's next version.
+/// Returns the version. A delete ranks just above the row that it deletes, and below that row's
+/// next version.
 pub(super) fn read(
     column: &str,
     kind: &Type,
     event: &Event<'_>,
     action: Action<'_>,
+    database: Database,
 ) -> Result<Number, DecodeError> {
     let is_delete = matches!(action, Action::Delete | Action::Null);
     let row = if is_delete { event.before } else { event.after };
@@ -26,23 +28,29 @@ pub(super) fn read(
     let value = row.map(|row| json::member(row, column)).transpose()?.flatten();
     let fault = |cause| DecodeError::bad(format_args!("version: {cause} {column:?}"));
     let no_old_row = || {
-        fault(
-            "run ALTER TABLE … REPLICA IDENTITY FULL (on MongoDB, enable pre-images), because the \
-             delete does not carry the column",
-        )
+        let flattening = if event.op == Op::Null {
+            ", and flatten with delete.tombstone.handling.mode=rewrite if you flatten"
+        } else {
+            ""
+        };
+        DecodeError::bad(format_args!(
+            "version: the delete does not carry the column {column:?}; {}{flattening}",
+            database.old_row_remedy()
+        ))
     };
-    let number = match value {
+    let value = match value {
         None | Some("null") if is_delete => return Err(no_old_row()),
         None => return Err(fault("the row has no column")),
         Some("null") => return Err(fault("the row holds NULL in the column")),
-        Some(value) => VersionPart::read(value, kind),
+        Some(value) => value,
     };
-    let number =
-        number.map_err(|error| error.within(format_args!("version: column {column:?}")))?.number();
+    let part = VersionPart::read(value, kind)
+        .map_err(|error| error.within(format_args!("version: column {column:?}")))?;
+    let number = part.number();
     if !is_delete {
         return Ok(number.into());
     }
-    if number == 0 && event.before_is_filler()? {
+    if number == 0 && event.before_is_filler(None)? {
         return Err(no_old_row());
     }
     Number::from(number).just_above().ok_or_else(no_old_row)

@@ -14,10 +14,21 @@ pub(super) enum Field {
     Key(Vec<String>),
     Value(Vec<String>),
     Header(String),
-    /// Of a CloudEvent.
+    /// An attribute of a CloudEvent.
     Attribute(String),
     Timestamp,
     Offset,
+}
+
+impl Field {
+    /// Returns the last step of the field's path. It is empty for a whole key or value.
+    pub(super) fn name(&self) -> &str {
+        match self {
+            Self::Key(path) | Self::Value(path) => path.last().map_or("", String::as_str),
+            Self::Header(name) | Self::Attribute(name) => name,
+            Self::Timestamp | Self::Offset => "",
+        }
+    }
 }
 
 impl TryFrom<String> for Field {

@@ -1,168 +1,70 @@
-//! The connector for events that say their own id and version.
+//! The connector for events that carry their own id and version.
 
 mod field;
+mod id;
+mod parsed_record;
 mod preset;
-mod view;
+mod settings;
 
-use ifnewer_store::{IdBuilder, Number, Version};
-use jiff::{SignedDuration, Timestamp};
-use schemars::JsonSchema;
-use serde::Deserialize;
+use ifnewer_core::{Number, Version};
+use jiff::Timestamp;
 
 use self::field::Field;
+use self::id::Id;
+use self::parsed_record::ParsedRecord;
 use self::preset::Preset;
-use self::view::View;
+pub use self::settings::EventSettings;
+use self::settings::Rules;
+use crate::decoding::key::KeyForm;
+use crate::decoding::topic_facts::FactsByTopic;
 use crate::{
-    Action, Change, Connector, DecodeError, Document, Emit, List, Merge, Reader, Record, Registry,
-    Side, Span, VersionPart, json, push_id_part, push_key,
+    Action, Advice, Capabilities, Change, Connector, DecodeError, Emit, Merge, Reader, Record,
+    Registry, SettingError, Side, VersionKind, VersionPart, json,
 };
-
-/// Where an event's parts are. A field is `key`, `value`, either with `.member`s after it,
-/// `header.NAME`, `ce.ATTRIBUTE`, `kafka.timestamp` or `kafka.offset`.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct EventSettings {
-    /// A known shape of event, which brings its own defaults.
-    preset: Option<Preset>,
-    /// The field or fields that make the id. The default is `key`.
-    id: Option<List<Field>>,
-    /// The field or fields that order an id's events. The default is `kafka.offset`.
-    version: Option<List<Field>>,
-    /// The field to store. The default is `value`.
-    value: Option<Field>,
-    /// The field that marks a delete. A null value is always one.
-    delete_when: Option<Field>,
-    /// The values of `delete_when` that mean a delete. The default is `true` and `1`.
-    delete_values: Option<List<String>>,
-    /// The value is a JSON merge patch for the stored state, not the whole state.
-    patch: bool,
-    /// The number of an id's first patch. Setting it declares that the version's last part counts
-    /// up by one, and makes a gap a bad record.
-    consecutive_from: Option<i64>,
-    /// How far ahead of this machine's clock a version's time may be. The default is one hour.
-    max_future: Option<Span>,
-    /// An `.avsc` file, or `FILE.proto#Message`, to read keys with instead of a registry.
-    key_schema: Option<String>,
-    /// The same for values.
-    value_schema: Option<String>,
-}
 
 /// Reads events that carry an entity's whole state, or a patch for it.
 pub struct Events {
     rules: Rules,
     keys: Reader,
     values: Reader,
-    id: IdBuilder,
+    id: Id,
+    topics: FactsByTopic,
     unwrapped: String,
     converted: String,
 }
 
-struct Rules {
-    preset: Option<Preset>,
-    id: Vec<Field>,
-    version: Vec<Field>,
-    value: Field,
-    delete: Option<(Field, Vec<String>)>,
-    patch: bool,
-    consecutive_from: Option<i64>,
-    max_future: SignedDuration,
-    reads_key: bool,
-}
-
 impl Events {
-    /// An error begins with the setting that it is about.
+    /// Checks the settings and reads the schema files. An error begins with the setting's name.
     pub fn new(settings: EventSettings, registry: &Registry) -> Result<Self, String> {
-        let reader = |side, name, file: &Option<String>| match file {
+        let reader = |side, setting, file: &Option<String>| match file {
             Some(file) => {
-                Reader::with_schema(side, file).map_err(|error| format!("{name}: {error}"))
+                Reader::with_schema(side, file).map_err(|error| SettingError::new(setting, error))
             }
             None => Ok(Reader::new(side, registry.clone())),
         };
-        let keys = reader(Side::Key, "key_schema", &settings.key_schema)?;
+        let keys = reader(Side::Key, "key_schema", &settings.key_schema)?
+            .with_integer_keys(settings.integer_keys);
         let values = reader(Side::Value, "value_schema", &settings.value_schema)?;
-        let (id, unwrapped, converted) = Default::default();
-        Ok(Self { rules: Rules::new(settings)?, keys, values, id, unwrapped, converted })
+        Ok(Self {
+            rules: Rules::new(settings)?,
+            keys,
+            values,
+            id: Id::default(),
+            topics: FactsByTopic::default(),
+            unwrapped: String::new(),
+            converted: String::new(),
+        })
     }
 }
 
 impl Rules {
-    fn new(settings: EventSettings) -> Result<Self, String> {
-        let EventSettings { preset, patch, consecutive_from, .. } = settings;
-        let (id, version) = Preset::defaults(preset);
-        let id = settings.id.map_or(vec![id], |List(fields)| fields);
-        let version = settings.version.map_or(vec![version], |List(fields)| fields);
-        let value = settings.value.unwrap_or(Field::Value(Vec::new()));
-        let is_by_offset = version == [Field::Offset];
-        let fault = if id.is_empty() {
-            Some("id: name at least one field".into())
-        } else if !(1..=Number::MAX_PARTS).contains(&version.len()) {
-            Some(format!("version: name from 1 to {} fields", Number::MAX_PARTS))
-        } else if settings.delete_values.is_some() && settings.delete_when.is_none() {
-            Some("delete_values: set delete_when too".into())
-        } else if consecutive_from.is_some()
-            && (!patch || matches!(version.last(), Some(Field::Offset | Field::Timestamp)))
-        {
-            Some("consecutive_from: it needs patch = true, and a version that ends in the event's sequence number".into())
-        } else if patch && is_by_offset && preset == Some(Preset::Outbox) {
-            Some("version: Debezium can send an outbox event twice, so patches need a version of their own".into())
-        } else {
-            None
-        };
-        let marks = settings
-            .delete_values
-            .map_or_else(|| vec!["true".into(), "1".into()], |List(values)| values);
-        let delete = settings.delete_when.map(|field| (field, marks));
-        let fields = || {
-            id.iter().chain(&version).chain([&value]).chain(delete.iter().map(|(field, _)| field))
-        };
-        if preset != Some(Preset::Cloudevents)
-            && fields().any(|field| matches!(field, Field::Attribute(_)))
-        {
-            return Err("preset: ce.… fields need preset = \"cloudevents\"".into());
-        }
-        let reads_key = fields().any(|field| matches!(field, Field::Key(_)));
-        let max_future =
-            settings.max_future.map_or(Ok(SignedDuration::from_hours(1)), |span| span.0.try_into());
-        let max_future = max_future.unwrap_or(SignedDuration::MAX);
-        fault.map_or(
-            Ok(Self {
-                preset,
-                id,
-                version,
-                value,
-                delete,
-                patch,
-                consecutive_from,
-                max_future,
-                reads_key,
-            }),
-            Err,
-        )
-    }
-
-    fn id(&self, view: &View<'_>, id: &mut IdBuilder) -> Result<(), DecodeError> {
-        for field in &self.id {
-            let found = view.require("id", field)?;
-            match field {
-                Field::Key(path) if path.is_empty() => {
-                    let key = Document { text: &found.json, schema: found.kind };
-                    push_key(id, key, |id, column, value| {
-                        push_id_part(id, value, key.schema.member(column))
-                    })?;
-                }
-                _ => push_id_part(id, &found.json, found.kind)?,
-            }
-        }
-        Ok(())
-    }
-
-    fn version(&self, view: &View<'_>) -> Result<Version, DecodeError> {
+    fn version(&self, parsed: &ParsedRecord<'_>) -> Result<Version, DecodeError> {
         if self.version == [Field::Offset] {
-            return Ok(view.record.place().into());
+            return Ok(parsed.record.place().into());
         }
         let mut parts = [0; Number::MAX_PARTS];
         for (part, field) in parts.iter_mut().zip(&self.version) {
-            let found = view.require("version", field)?;
+            let found = parsed.require("version", field)?;
             let read = VersionPart::read(&found.json, found.kind)
                 .and_then(|part| self.number(field, part));
             *part = read.map_err(|error| error.within(format_args!("version {field}")))?;
@@ -170,7 +72,8 @@ impl Rules {
         Ok(Number::new(&parts[..self.version.len()]).unwrap_or(0.into()).into())
     }
 
-    /// A time counts in nanoseconds, as events can be closer than a microsecond.
+    /// Converts one part of a version. A time counts in nanoseconds, because two events can be less
+    /// than a microsecond apart.
     fn number(&self, field: &Field, part: VersionPart) -> Result<i64, DecodeError> {
         let time = match (field, part) {
             (Field::Timestamp, VersionPart::Count(millis)) => {
@@ -188,9 +91,9 @@ impl Rules {
         Ok(time.as_nanosecond().clamp(i64::MIN.into(), i64::MAX.into()) as i64)
     }
 
-    fn is_delete(&self, view: &View<'_>) -> Result<bool, DecodeError> {
+    fn is_delete(&self, parsed: &ParsedRecord<'_>) -> Result<bool, DecodeError> {
         let Some((field, marks)) = &self.delete else { return Ok(false) };
-        let Some(found) = view.get(field)? else { return Ok(false) };
+        let Some(found) = parsed.get(field)? else { return Ok(false) };
         let text = json::unquoted(&found.json)?;
         Ok(marks.iter().any(|mark| *mark == text))
     }
@@ -199,18 +102,53 @@ impl Rules {
 impl Connector for Events {
     fn decode(&mut self, record: &Record<'_>, emit: &mut Emit<'_>) -> Result<(), DecodeError> {
         let Self { rules, id, unwrapped, converted, .. } = self;
-        let key = if rules.reads_key { self.keys.read(record)? } else { None };
-        let view = View::new(record, key, self.values.read(record)?, rules.preset, unwrapped)?;
-        rules.id(&view, id.clear())?;
-        let version = rules.version(&view)?;
+        let topic = self.topics.facts(record.topic);
+        // If the id is in the value, only a tombstone needs the key, so the key may be unreadable.
+        let is_key_useless = !rules.reads_key && topic.has_other_keys;
+        let key = if is_key_useless { Ok(None) } else { self.keys.read(record) };
+        let key = match key {
+            Err(DecodeError::Bad(_)) if !rules.reads_key => {
+                topic.has_other_keys = true;
+                None
+            }
+            key => key?,
+        };
+        if let Some(key) = key.filter(|_| rules.key_is_id && rules.guesses_integer_keys) {
+            match KeyForm::of(record, key) {
+                KeyForm::Integer(_) => topic.has_integer_keys = true,
+                KeyForm::Either(_) => topic.check_is_text()?,
+                KeyForm::Other => {}
+            }
+        }
+        let parsed =
+            ParsedRecord::new(record, key, self.values.read(record)?, rules.preset, unwrapped)?;
+        if rules.has_default_shape
+            && let Some(tool) = parsed.change_event_of()
+        {
+            return Err(change_event(tool));
+        }
 
-        // A null from the outbox router that has a schema is an event without a payload.
-        let is_null = record.value.is_none() || view.is_null() && rules.preset.is_none();
-        if is_null || rules.is_delete(&view)? {
-            emit(Change::delete(id.as_str(), version));
+        // If the outbox router sends a null with a schema, it is an event without a payload.
+        let is_null = record.value.is_none() || parsed.is_null() && rules.preset.is_none();
+        if is_null && !rules.key_is_id && !parsed.has_all(&rules.id)? {
+            id.read_from_key(&rules.id, key, topic)?;
+        } else {
+            id.read(&rules.id, &parsed)?;
+            if let Some(key) = key.filter(|_| !rules.key_is_id && !topic.has_other_keys) {
+                topic.has_other_keys = !id.is_named_by(&rules.id, key);
+            }
+        }
+        let key_fields = id.key_fields();
+        if is_null && !parsed.has_all(&rules.version)? {
+            emit(Change { key_fields, ..Change::delete_unversioned(id.as_str()) });
             return Ok(());
         }
-        let found = view.require("value", &rules.value)?;
+        let version = rules.version(&parsed)?;
+        if is_null || rules.is_delete(&parsed)? {
+            emit(Change { key_fields, ..Change::delete(id.as_str(), version) });
+            return Ok(());
+        }
+        let found = parsed.require("value", &rules.value)?;
         let value = Preset::payload(rules.preset, &found, converted)?;
         let action =
             if rules.patch { Action::Merge(Merge::Patch, value) } else { Action::Put(value) };
@@ -220,7 +158,7 @@ impl Connector for Events {
             }
             _ => false,
         };
-        emit(Change { needs_predecessor, ..Change::new(id.as_str(), version, action) });
+        emit(Change { needs_predecessor, key_fields, ..Change::new(id.as_str(), version, action) });
         Ok(())
     }
 
@@ -229,10 +167,51 @@ impl Connector for Events {
     }
 
     fn key_is_id(&self) -> bool {
-        self.rules.id.iter().all(|field| matches!(field, Field::Key(_)))
+        self.rules.key_is_id
     }
 
     fn folds(&self) -> bool {
         self.rules.patch
     }
+
+    fn capabilities(&self) -> Capabilities {
+        let is_by_offset = self.rules.version == [Field::Offset];
+        let version_kind = if is_by_offset { VersionKind::Log } else { VersionKind::Number };
+        Capabilities {
+            version_kind: Some(version_kind),
+            can_fold_in_cache: true,
+            ..Capabilities::default()
+        }
+    }
+
+    fn advice(&self) -> Advice {
+        Advice {
+            resend_rows: "have the producer send every row again",
+            missing_topic: "the producer may not have created the topic yet",
+            name_key_order,
+            ..Advice::default()
+        }
+    }
+}
+
+fn name_key_order(columns: &[&str]) -> String {
+    let fields: Vec<_> = columns.iter().map(|column| format!("key.{column}")).collect();
+    format!(
+        "name the order with id = {fields:?}. If id names an object in the value, list its members \
+         instead, and raise key_version"
+    )
+}
+
+/// Refuses another tool's change event. It would be stored with its envelope, and its deletes would
+/// delete nothing.
+fn change_event(tool: &str) -> DecodeError {
+    let remedy = if tool == "Debezium" {
+        "set connector = \"debezium\""
+    } else {
+        "name the row with value, and its deletes with delete_when"
+    };
+    DecodeError::bad(format_args!(
+        "it is a change event of {tool}, not an entity's state; {remedy}. To store such events \
+         whole, set value = \"value\""
+    ))
 }

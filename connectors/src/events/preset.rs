@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::field::Field;
-use super::view::Found;
+use super::parsed_record::FieldValue;
 use crate::{DecodeError, json};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ pub(super) enum Preset {
 }
 
 impl Preset {
-    /// The id and the version.
+    /// Returns the default fields for the id and the version.
     pub(super) fn defaults(preset: Option<Self>) -> (Field, Field) {
         match preset {
             Some(Self::Cloudevents) => {
@@ -30,10 +30,10 @@ impl Preset {
         }
     }
 
-    /// The JSON to store for `found`.
+    /// Returns the JSON to store for `found`.
     pub(super) fn payload<'a>(
         preset: Option<Self>,
-        found: &'a Found<'_>,
+        found: &'a FieldValue<'_>,
         out: &'a mut String,
     ) -> Result<&'a str, DecodeError> {
         out.clear();

@@ -1,17 +1,17 @@
 //! Finds the schema id of a binary key or value.
 
 use super::Side;
-use crate::registry::SchemaId;
+use crate::schema::SchemaId;
 use crate::{DecodeError, Record, Registry};
 
 #[derive(Default)]
 pub(super) struct Framing {
-    /// The last prefix and its id. A record that begins with it is spared the parsing of its headers.
+    /// The last prefix and its schema id. If a record begins with it, the headers need no parsing.
     last: Option<(Box<[u8]>, SchemaId)>,
 }
 
 impl Framing {
-    /// The schema id and the body after it, or `None` if `bytes` is text.
+    /// Returns the schema id and the body after it, or `None` if `bytes` is text.
     pub(super) fn split<'a>(
         &mut self,
         record: &Record<'_>,
@@ -25,9 +25,13 @@ impl Framing {
             return Ok(Some((*id, body)));
         }
         let found = split(record, side, bytes, registry)?;
-        self.last = found
-            .filter(|(_, body)| body.len() < bytes.len())
-            .map(|(id, body)| (bytes[..bytes.len() - body.len()].into(), id));
+        self.last = match found {
+            Some((id, body)) if body.len() < bytes.len() => {
+                let prefix = &bytes[..bytes.len() - body.len()];
+                Some((prefix.into(), id))
+            }
+            _ => None,
+        };
         Ok(found)
     }
 }
@@ -38,8 +42,8 @@ fn split<'a>(
     bytes: &'a [u8],
     registry: &Registry,
 ) -> Result<Option<(SchemaId, &'a [u8])>, DecodeError> {
-    // A body without a prefix can begin with any byte, so the headers come first. Parsing them is
-    // not free, and without a registry they matter only to the message for what is not JSON.
+    // A body without a prefix can begin with any byte, so the headers are checked first. Parsing
+    // them takes time. Without a registry they only improve an error, so they are skipped for JSON.
     if (registry.is_set() || !bytes.starts_with(b"{"))
         && let Some(id) = in_headers(record, side)?
     {
@@ -56,7 +60,7 @@ fn split<'a>(
     }
 }
 
-fn in_headers(record: &Record<'_>, side: Side) -> Result<Option<SchemaId>, DecodeError> {
+pub(super) fn in_headers(record: &Record<'_>, side: Side) -> Result<Option<SchemaId>, DecodeError> {
     let (confluent, apicurio): (&[u8], &[u8]) = match side {
         Side::Key => (b"__key_schema_id", b"apicurio.key."),
         Side::Value => (b"__value_schema_id", b"apicurio.value."),

@@ -1,4 +1,4 @@
-//! JSON text, with or without JsonConverter's `{"schema": …, "payload": …}` around it.
+//! Reads JSON, with or without JsonConverter's `{"schema": …, "payload": …}` around it.
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -10,13 +10,13 @@ use crate::{DecodeError, Type};
 /// The most schema text that one reader remembers.
 const MAX_KNOWN_BYTES: usize = 4 << 20;
 
-/// A schema is most of its record, and every record of a table begins with the same one. So it is
-/// parsed once, and from then on only compared.
+/// A cache of inline schemas. The schema is most of a record, and all records of a table begin with
+/// the same one. So it is parsed once, and after that only compared.
 #[derive(Default)]
 pub(super) struct InlineSchemas {
-    /// Each text before a payload and its meaning, the last used first.
+    /// The text before the payload and the type that it declares, most recently used first.
     known: Vec<(Box<[u8]>, Type)>,
-    /// The meaning of the last schema that came after its payload.
+    /// The type of the last schema that came after its payload. Such a schema is not cached.
     trailing: Type,
 }
 
@@ -42,8 +42,8 @@ impl InlineSchemas {
         let Some(Wrapper { schema, payload }) = wrapper(whole) else {
             return Ok(Document { text: whole, schema: Type::plain() });
         };
-        let (text, schema) =
-            (payload.get(), schema.map(|schema| schema.to_type()).unwrap_or_default());
+        let text = payload.get();
+        let schema = schema.map(|schema| schema.to_type()).unwrap_or_default();
         let (before, after) = whole.split_at(text.as_ptr().addr() - whole.as_ptr().addr());
         if after[text.len()..].trim_ascii() != "}" {
             self.trailing = schema;
@@ -60,7 +60,10 @@ impl InlineSchemas {
 fn wrapper(text: &str) -> Option<Wrapper<'_>> {
     let first = text.trim_ascii_start().strip_prefix('{')?.trim_ascii_start();
     let is_likely = first.starts_with("\"schema\"") || first.starts_with("\"payload\"");
-    is_likely.then(|| serde_json::from_str(text).ok())?
+    if !is_likely {
+        return None;
+    }
+    serde_json::from_str(text).ok()
 }
 
 fn text(bytes: &[u8]) -> Result<&str, DecodeError> {

@@ -1,24 +1,18 @@
-//! From a key's or a value's bytes to JSON, whatever their format.
+//! Turns the bytes of a key or a value into JSON, whatever their format.
 
-mod avro;
 mod framing;
-mod growth;
 mod inline;
-#[cfg(feature = "protobuf")]
-mod protobuf;
+mod integer;
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-pub(crate) use self::avro::AvroSchema;
 use self::framing::Framing;
-pub(crate) use self::growth::Ceiling;
 use self::inline::InlineSchemas;
-#[cfg(feature = "protobuf")]
-pub(crate) use self::protobuf::ProtobufSchema;
-use crate::registry::{Schema, SchemaId};
+pub(crate) use self::integer::integer;
+use crate::schema::{Schema, SchemaId};
 use crate::{DecodeError, Record, Registry, Type};
 
 /// Which part of a record a [`Reader`] reads.
@@ -33,38 +27,56 @@ pub enum Side {
 /// A key or a value as text.
 #[derive(Debug, Clone, Copy)]
 pub struct Document<'a> {
-    /// JSON in the encodings of Kafka Connect. It is not yet checked, and a key may be bare text.
+    /// JSON with Kafka Connect's encodings of values. It has not been validated, and a key may be
+    /// bare text.
     pub text: &'a str,
-    /// What the schema says of those encodings. Plain if there is no schema.
+    /// The encodings that the schema declares. It is the plain type if there is no schema.
     pub schema: &'a Type,
 }
 
-/// Reads JSON, with or without an inline schema, Avro and Protobuf. It tells them apart by itself.
+/// Reads Avro, Protobuf, and JSON with or without an inline schema. It detects the format of each
+/// record.
 pub struct Reader {
     side: Side,
     registry: Registry,
     /// The schema of every record, if they carry no ids.
     fixed: Option<Schema>,
+    /// Whether keys are binary integers, if the configuration says.
+    integer_keys: Option<bool>,
     framing: Framing,
     inline: InlineSchemas,
-    /// The schemas that this reader has met, so that it takes no lock for them.
-    met: HashMap<SchemaId, Arc<Schema>>,
+    /// The schemas that this reader has used. Finding one here avoids the registry's lock.
+    by_id: HashMap<SchemaId, Arc<Schema>>,
     text: String,
 }
 
 impl Reader {
-    /// A reader that looks schemas up in `registry`.
+    /// Creates a reader that looks schemas up in `registry`.
     pub fn new(side: Side, registry: Registry) -> Self {
-        let (framing, inline, met, text) = Default::default();
-        Self { side, registry, fixed: None, framing, inline, met, text }
+        Self {
+            side,
+            registry,
+            fixed: None,
+            integer_keys: None,
+            framing: Framing::default(),
+            inline: InlineSchemas::default(),
+            by_id: HashMap::default(),
+            text: String::new(),
+        }
     }
 
-    /// A reader of records that all have the schema in `FILE.avsc` or `FILE.proto#Message`.
+    /// Creates a reader for records that all have the schema in `FILE.avsc` or
+    /// `FILE.proto#Message`.
     pub fn with_schema(side: Side, file: &str) -> Result<Self, DecodeError> {
         Ok(Self { fixed: Some(Schema::open(file)?), ..Self::new(side, Registry::default()) })
     }
 
-    /// The record's key or value, or `None` for any form of null.
+    /// Declares whether keys are binary integers. With `None`, each key's bytes decide.
+    pub(crate) fn with_integer_keys(self, integer_keys: Option<bool>) -> Self {
+        Self { integer_keys, ..self }
+    }
+
+    /// Reads the record's key or value. Returns `None` for any form of null.
     pub fn read<'a>(
         &'a mut self,
         record: &Record<'a>,
@@ -74,8 +86,37 @@ impl Reader {
             Side::Value => (record.value, "the value"),
         };
         let Some(bytes) = bytes else { return Ok(None) };
-        let document = self.read_bytes(record, bytes).map_err(|error| error.within(part))?;
+        if let Some(number) = self.integer_key(record, bytes)? {
+            self.text.clear();
+            self.text.push_str(itoa::Buffer::new().format(number));
+            return Ok(Some(Document { text: &self.text, schema: Type::plain() }));
+        }
+        let may_be_long = self.side == Side::Key && bytes.len() == 8 && bytes[0] == 0;
+        let document = self.read_bytes(record, bytes).map_err(|error| match error {
+            DecodeError::Bad(cause) if may_be_long => DecodeError::bad(format_args!(
+                "{part}: {cause}; if LongConverter wrote it, set integer_keys = true"
+            )),
+            error => error.within(part),
+        })?;
         Ok(Some(document).filter(|document| document.text != "null"))
+    }
+
+    fn integer_key(&self, record: &Record<'_>, bytes: &[u8]) -> Result<Option<i64>, DecodeError> {
+        if self.side == Side::Value || self.fixed.is_some() {
+            return Ok(None);
+        }
+        match (self.integer_keys, integer(bytes)) {
+            (Some(true), None) => {
+                Err(DecodeError::bad("integer_keys: the key does not have 2, 4 or 8 bytes"))
+            }
+            (Some(true), number) => Ok(number),
+            (None, number @ Some(_)) if integer::is_binary(bytes) => {
+                let has_schema_id = self.registry.has_schema_id(bytes)
+                    || framing::in_headers(record, self.side)?.is_some();
+                Ok(number.filter(|_| !has_schema_id))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn read_bytes<'a>(
@@ -87,20 +128,14 @@ impl Reader {
             Some(schema) => (schema, bytes),
             None => match self.framing.split(record, self.side, bytes, &self.registry)? {
                 None => return self.inline.read(bytes),
-                Some((id, body)) => match self.met.entry(id) {
-                    Entry::Occupied(met) => (&**met.into_mut(), body),
+                Some((id, body)) => match self.by_id.entry(id) {
+                    Entry::Occupied(known) => (&**known.into_mut(), body),
                     Entry::Vacant(new) => (&**new.insert(self.registry.schema(id)?), body),
                 },
             },
         };
         self.text.clear();
-        let schema = match schema {
-            Schema::Avro(avro) => avro.to_json(body, &mut self.text)?,
-            #[cfg(feature = "protobuf")]
-            Schema::Protobuf(protobuf) => {
-                protobuf.to_json(body, &mut self.text).map(|()| Type::plain())?
-            }
-        };
+        let schema = schema.to_json(body, &mut self.text)?;
         Ok(Document { text: &self.text, schema })
     }
 }

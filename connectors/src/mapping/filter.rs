@@ -2,26 +2,29 @@
 
 use std::collections::HashMap;
 
-use cel::{Context, ExecutionError, Program, Value};
+use cel::{Context, ExecutionError, IdedExpr, Program, Value};
 use serde_json::Value as Json;
 
-use super::Row;
-use crate::{DecodeError, UNAVAILABLE};
+use super::{Row, nulls};
+use crate::{DecodeError, SettingError, UNAVAILABLE};
 
 const TYPES: [&str; 10] =
     ["int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type"];
 
 pub(super) struct Filter {
-    program: Program,
+    condition: IdedExpr,
     variables: Vec<String>,
     functions: Context<'static, 'static>,
 }
 
 impl Filter {
-    pub(super) fn new(expression: &str) -> Result<Self, String> {
-        let program = Program::compile(expression).map_err(|error| format!("filter: {error}"))?;
+    pub(super) fn new(expression: &str) -> Result<Self, SettingError> {
+        let program =
+            Program::compile(expression).map_err(|error| SettingError::new("filter", error))?;
         let variables = program.references().variables().into_iter().map(String::from).collect();
-        Ok(Self { program, variables, functions: Context::default() })
+        let mut condition = program.expression().clone();
+        nulls::rewrite(&mut condition);
+        Ok(Self { condition, variables, functions: nulls::functions()? })
     }
 
     /// As in SQL, a row does not match if a NULL leaves the answer unknown.
@@ -48,7 +51,7 @@ impl Filter {
             scope.add_variable_from_value(name, value);
         }
         // The library's own messages quote the values.
-        let cause = match self.program.execute(&scope) {
+        let cause = match scope.resolve(&self.condition) {
             Ok(Value::Bool(matches)) => return Ok(matches),
             Err(ExecutionError::UndeclaredReference(name)) => format!("there is no function {name:?}"),
             Err(ExecutionError::NoSuchKey(_)) => "a member that it reads is missing; test for it with has()".into(),
@@ -75,7 +78,8 @@ fn is_about_null(error: &ExecutionError) -> bool {
     }
 }
 
-/// The library's own conversion makes positive integers unsigned, and then `qty + 1` fails.
+/// Converts JSON to a CEL value. The library's own conversion makes positive integers unsigned, and
+/// then `qty + 1` fails.
 fn converted(json: Json) -> Value {
     match json {
         Json::Null => Value::Null,

@@ -1,28 +1,29 @@
-//! Finds misspelt columns. One in `mask` or `drop` would let through what it was meant to hide.
+//! Finds misspelt columns in a mapping.
 //!
-//! A column may also just be absent: an optional field, or one that was added to the table later.
-//! So a row is refused only if it has a near name instead. Otherwise there is a warning.
+//! A named column may be absent for a good reason: it is optional, or was added to the table later.
+//! So a row is refused only if it has a column with a similar name. Otherwise a warning is logged.
+//! `hidden.rs` has stricter rules for the columns of `mask` and `drop`.
 
 use foldhash::HashSet;
 
 use super::Row;
 use crate::DecodeError;
 
-/// Rows may use their names as data, and have ever new ones.
-const MAX_CLEARED: usize = 10_000;
+/// Limits the memory for rows that use column names as data, and so keep bringing new ones.
+const MAX_CHECKED: usize = 10_000;
 
-pub(super) struct Spelling {
+pub(super) struct SpellingCheck {
     /// The named columns that no row has had yet.
     unseen: Vec<String>,
-    /// Names that are in the settings, or near to none of `unseen`.
-    cleared: HashSet<String>,
+    /// Names that need no further check: they are in the settings, or resemble none of `unseen`.
+    checked: HashSet<String>,
     has_warned: bool,
 }
 
-impl Spelling {
+impl SpellingCheck {
     pub(super) fn new(named: Vec<String>, optional: &[String]) -> Self {
         let unseen = named.iter().filter(|name| !optional.contains(name)).cloned().collect();
-        Self { unseen, cleared: named.into_iter().collect(), has_warned: false }
+        Self { unseen, checked: named.into_iter().collect(), has_warned: false }
     }
 
     pub(super) fn check(&mut self, row: &Row<'_>) -> Result<(), DecodeError> {
@@ -31,17 +32,18 @@ impl Spelling {
             return Ok(());
         }
         for (own, _) in row {
-            if self.cleared.contains(&**own) {
+            if self.checked.contains(&**own) {
                 continue;
             }
             if let Some(name) = self.unseen.iter().find(|name| is_near(name, own)) {
                 return Err(missing("the mapping", name, row));
             }
-            if self.cleared.len() < MAX_CLEARED {
-                self.cleared.insert(own.to_string());
+            if self.checked.len() < MAX_CHECKED {
+                self.checked.insert(own.to_string());
             }
         }
-        if !std::mem::replace(&mut self.has_warned, true) {
+        if !self.has_warned {
+            self.has_warned = true;
             tracing::warn!(
                 "the mapping names the columns {:?}, which the first row does not have; if that is \
                  as it should be, list them in optional_columns",

@@ -1,15 +1,13 @@
 //! The REST APIs of Confluent's and Apicurio's registries.
 
-use std::path::Path;
-
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::SchemaId;
 use super::http::Http;
 use crate::DecodeError;
+use crate::schema::{SchemaId, SchemaSource};
 
 const MAX_REFERENCES: usize = 1000;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -21,27 +19,9 @@ pub(super) enum Api {
     Apicurio3,
 }
 
-/// A schema's text and those that it refers to.
-pub(super) struct Source {
-    /// As Confluent names it.
-    pub language: String,
-    /// Names and texts, each after those that it refers to. The schema itself is last.
-    pub files: Vec<(String, String)>,
-}
-
-impl Source {
-    pub(super) fn from_file(path: &Path) -> Result<Self, DecodeError> {
-        let text = std::fs::read_to_string(path);
-        let text =
-            text.map_err(|error| DecodeError::bad(format_args!("{}: {error}", path.display())))?;
-        let text = text.trim_start_matches('\u{feff}').to_owned();
-        Ok(Self { language: "AVRO".into(), files: vec![(String::new(), text)] })
-    }
-}
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Page {
+struct SchemaResponse {
     schema: String,
     schema_type: Option<String>,
     references: Option<Vec<Reference>>,
@@ -66,29 +46,29 @@ impl Api {
         }
     }
 
-    pub(super) fn fetch(self, http: &Http, id: SchemaId) -> Result<Source, DecodeError> {
+    pub(super) fn fetch(self, http: &Http, id: SchemaId) -> Result<SchemaSource, DecodeError> {
         let path = match (self, id) {
             (_, SchemaId::Guid(_)) => format!("/schemas/guids/{id}"),
             (Self::Confluent, _) => format!("/schemas/ids/{id}"),
             (_, SchemaId::Global(_)) => format!("/ids/globalIds/{id}"),
             (_, SchemaId::Content(_)) => format!("/ids/contentIds/{id}"),
         };
-        let page = self.page(http, &path, "")?;
-        let language = page.schema_type.clone().unwrap_or_else(|| "AVRO".into());
-        let mut source = Source { language, files: Vec::new() };
-        self.gather(http, String::new(), page, &mut Vec::new(), &mut source)?;
+        let response = self.get_schema(http, &path, "")?;
+        let language = response.schema_type.clone().unwrap_or_else(|| "AVRO".into());
+        let mut source = SchemaSource { language, files: Vec::new() };
+        self.add_with_references(http, String::new(), response, &mut Vec::new(), &mut source)?;
         Ok(source)
     }
 
-    fn gather(
+    fn add_with_references(
         self,
         http: &Http,
         name: String,
-        page: Page,
+        response: SchemaResponse,
         seen: &mut Vec<String>,
-        source: &mut Source,
+        source: &mut SchemaSource,
     ) -> Result<(), DecodeError> {
-        for reference in page.references.unwrap_or_default() {
+        for reference in response.references.unwrap_or_default() {
             if seen.contains(&reference.name) {
                 continue;
             }
@@ -98,14 +78,14 @@ impl Api {
                 )));
             }
             seen.push(reference.name.clone());
-            let page = self.referenced(http, &reference)?;
-            self.gather(http, reference.name, page, seen, source)?;
+            let response = self.referenced(http, &reference)?;
+            self.add_with_references(http, reference.name, response, seen, source)?;
         }
-        source.files.push((name, page.schema));
+        source.files.push((name, response.schema));
         Ok(())
     }
 
-    fn referenced(self, http: &Http, reference: &Reference) -> Result<Page, DecodeError> {
+    fn referenced(self, http: &Http, reference: &Reference) -> Result<SchemaResponse, DecodeError> {
         let encode = |text: &str| utf8_percent_encode(text, RESERVED).to_string();
         let (subject, version) = (encode(&reference.subject), &reference.version);
         let version = version.as_str().map_or_else(|| version.to_string(), encode);
@@ -113,22 +93,29 @@ impl Api {
         let artifact = format!("/groups/{group}/artifacts/{subject}/versions/{version}");
         match self {
             // A version that was soft-deleted still serves the schemas that refer to it.
-            Self::Confluent => {
-                self.page(http, &format!("/subjects/{subject}/versions/{version}"), "?deleted=true")
-            }
-            Self::Apicurio2 => self.page(http, &artifact, ""),
-            Self::Apicurio3 => self.page(http, &artifact, "/content"),
+            Self::Confluent => self.get_schema(
+                http,
+                &format!("/subjects/{subject}/versions/{version}"),
+                "?deleted=true",
+            ),
+            Self::Apicurio2 => self.get_schema(http, &artifact, ""),
+            Self::Apicurio3 => self.get_schema(http, &artifact, "/content"),
         }
     }
 
-    fn page(self, http: &Http, path: &str, suffix: &str) -> Result<Page, DecodeError> {
+    fn get_schema(
+        self,
+        http: &Http,
+        path: &str,
+        suffix: &str,
+    ) -> Result<SchemaResponse, DecodeError> {
         let body = http.get(&format!("{path}{suffix}"))?;
         if let Self::Confluent = self {
             return parse(&body, http);
         }
         let references = parse(&http.get(&format!("{path}/references"))?, http)?;
         let is_json = body.trim_start().starts_with(['{', '[', '"']);
-        Ok(Page {
+        Ok(SchemaResponse {
             schema: body,
             schema_type: (!is_json).then(|| "PROTOBUF in Apicurio's framing".into()),
             references,
@@ -136,7 +123,8 @@ impl Api {
     }
 }
 
-/// A proxy's error page can come with status 200, so a reply that makes no sense is an outage.
+/// Parses a reply. One that does not parse counts as an outage, because a proxy's error page can
+/// have status 200.
 fn parse<T: DeserializeOwned>(body: &str, http: &Http) -> Result<T, DecodeError> {
     serde_json::from_str(body)
         .map_err(|_| http.unavailable("its reply is not what a registry sends"))

@@ -1,4 +1,4 @@
-//! GET requests to a registry, with its credentials.
+//! Sends GET requests to a registry, with its credentials.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -16,25 +16,25 @@ use ureq::http::{HeaderValue, Uri};
 use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use super::RegistrySettings;
-use crate::DecodeError;
+use crate::{DecodeError, SettingError};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Http {
     agent: ureq::Agent,
-    /// Without credentials, so that it can be shown.
+    /// The base URL. It has no credentials in it, so that messages can show it.
     base: String,
     authorization: Option<HeaderValue>,
 }
 
 impl Http {
-    pub(super) fn new(url: &str, settings: &RegistrySettings) -> Result<Self, String> {
+    pub(super) fn new(url: &str, settings: &RegistrySettings) -> Result<Self, SettingError> {
         let uri = url.parse::<Uri>().ok();
         let parts = uri
             .as_ref()
             .and_then(|uri| Some((uri.scheme_str()?, uri.authority()?.as_str(), uri.path())));
         let Some((scheme @ ("http" | "https"), authority, path)) = parts else {
-            return Err("url: write it as http[s]://host[:port][/path]".into());
+            return Err(SettingError::new("url", "write it as http[s]://host[:port][/path]"));
         };
         let (in_url, host) =
             authority.rsplit_once('@').map_or((None, authority), |(user, host)| (Some(user), host));
@@ -47,11 +47,17 @@ impl Http {
             (None, None, None) => {
                 in_url.map(|pair| basic(&percent_decode_str(pair).collect::<Vec<_>>()))
             }
-            _ => return Err("token: set either it, or both username and password".into()),
+            _ => {
+                return Err(SettingError::new(
+                    "token",
+                    "set either it, or both username and password",
+                ));
+            }
         };
         let authorization = authorization.map(HeaderValue::try_from).transpose();
-        let authorization =
-            authorization.map_err(|_| "token: it holds a line break or a control character")?;
+        let authorization = authorization.map_err(|_| {
+            SettingError::new("token", "it holds a line break or a control character")
+        })?;
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(TIMEOUT))
             .http_status_as_error(false)
@@ -60,7 +66,8 @@ impl Http {
         Ok(Self { agent: config.build().into(), base, authorization })
     }
 
-    /// Only the registry's own word that it has no such schema makes a record bad.
+    /// Fetches `path`. The record is bad only if the registry itself replies that it has no such
+    /// schema. Every other failure counts as an outage.
     pub(super) fn get(&self, path: &str) -> Result<String, DecodeError> {
         let mut request = self.agent.get(format!("{}{path}", self.base));
         if let Some(authorization) = &self.authorization {
@@ -98,7 +105,7 @@ fn says_not_found(body: &str) -> bool {
     error["error_code"] == 40403 || apicurio.iter().any(|name| error["name"] == *name)
 }
 
-fn tls(settings: &RegistrySettings) -> Result<TlsConfig, String> {
+fn tls(settings: &RegistrySettings) -> Result<TlsConfig, SettingError> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let roots = match &settings.ca_file {
         Some(file) => RootCerts::new_with_certs(&certificates("ca_file", file)?),
@@ -107,34 +114,43 @@ fn tls(settings: &RegistrySettings) -> Result<TlsConfig, String> {
     let client = match (&settings.cert_file, &settings.key_file) {
         (Some(chain), Some(key)) => Some(client_cert(chain, key, &provider)?),
         (None, None) => None,
-        _ => return Err("cert_file: set both it and key_file, or neither".into()),
+        _ => return Err(SettingError::new("cert_file", "set both it and key_file, or neither")),
     };
     let config = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
     Ok(config.root_certs(roots).client_cert(client).build())
 }
 
-fn client_cert(chain: &Path, key: &Path, provider: &CryptoProvider) -> Result<ClientCert, String> {
-    let unusable = |error: &dyn Display| format!("key_file: {error}");
+fn client_cert(
+    chain: &Path,
+    key: &Path,
+    provider: &CryptoProvider,
+) -> Result<ClientCert, SettingError> {
+    let unusable = |error: &dyn Display| SettingError::new("key_file", error);
     let chain = certificates("cert_file", chain)?;
     let key = PrivateKey::from_pem(&read("key_file", key)?).map_err(|error| unusable(&error))?;
-    // The HTTP client would panic at its first request over a key that does not fit.
+    // The key is checked here, because the HTTP client would panic at its first request if the key
+    // did not match the certificate.
     let der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(|error| unusable(&error))?;
     CertifiedKey::from_der(vec![chain[0].der().to_vec().into()], der, provider)
         .map_err(|error| unusable(&format_args!("it is not the key of cert_file ({error})")))?;
     Ok(ClientCert::new_with_certs(&chain, key))
 }
 
-fn certificates(setting: &str, file: &Path) -> Result<Vec<Certificate<'static>>, String> {
+fn certificates(setting: &str, file: &Path) -> Result<Vec<Certificate<'static>>, SettingError> {
     let pem = read(setting, file)?;
     let found = parse_pem(&pem).filter_map(|item| match item {
         Ok(PemItem::Certificate(certificate)) => Some(certificate),
         _ => None,
     });
-    Some(found.collect::<Vec<_>>())
-        .filter(|found| !found.is_empty())
-        .ok_or_else(|| format!("{setting}: {} holds no PEM certificate", file.display()))
+    let certificates: Vec<_> = found.collect();
+    if certificates.is_empty() {
+        let problem = format!("{} holds no PEM certificate", file.display());
+        return Err(SettingError::new(setting, problem));
+    }
+    Ok(certificates)
 }
 
-fn read(setting: &str, file: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(file).map_err(|error| format!("{setting}: {}: {error}", file.display()))
+fn read(setting: &str, file: &Path) -> Result<Vec<u8>, SettingError> {
+    std::fs::read(file)
+        .map_err(|error| SettingError::new(setting, format_args!("{}: {error}", file.display())))
 }

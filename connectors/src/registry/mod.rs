@@ -1,20 +1,19 @@
-//! Where schemas come from: a schema registry, or a folder.
+//! Fetches schemas from a schema registry or from a folder.
 
 mod api;
 mod http;
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use foldhash::HashMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::api::{Api, Source};
+use self::api::Api;
 use self::http::Http;
-use crate::format::AvroSchema;
-use crate::{DecodeError, Secret};
+use crate::schema::{Schema, SchemaId, SchemaSource};
+use crate::{DecodeError, Secret, SettingError};
 
 /// The `[registry]` table of the configuration.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -25,9 +24,9 @@ pub struct RegistrySettings {
     pub url: Option<Secret>,
     /// A folder of schemas named by their ids, such as `7.avsc`. It is looked at first.
     pub folder: Option<PathBuf>,
-    /// For basic authentication.
+    /// A credential for basic authentication.
     pub username: Option<String>,
-    /// For basic authentication.
+    /// A credential for basic authentication.
     pub password: Option<Secret>,
     /// A bearer token.
     pub token: Option<Secret>,
@@ -53,46 +52,7 @@ pub enum IdKind {
     Content,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) enum SchemaId {
-    Global(u64),
-    Content(u64),
-    Guid([u8; 16]),
-}
-
-impl fmt::Display for SchemaId {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Global(id) | Self::Content(id) => id.fmt(formatter),
-            Self::Guid(bytes) => uuid::Uuid::from_bytes(*bytes).fmt(formatter),
-        }
-    }
-}
-
-pub(crate) enum Schema {
-    Avro(AvroSchema),
-    #[cfg(feature = "protobuf")]
-    Protobuf(crate::format::ProtobufSchema),
-}
-
-impl Schema {
-    /// Reads `FILE.avsc` or `FILE.proto#Message`.
-    pub(crate) fn open(name: &str) -> Result<Self, DecodeError> {
-        let (file, message) =
-            name.rsplit_once(".proto#").map_or((name.into(), None), |(stem, message)| {
-                (format!("{stem}.proto"), Some(message))
-            });
-        match (Path::new(&file), message) {
-            #[cfg(feature = "protobuf")]
-            (path, message) if file.ends_with(".proto") => {
-                crate::format::ProtobufSchema::open(path, message).map(Self::Protobuf)
-            }
-            (path, _) => Source::from_file(path)?.compile(),
-        }
-    }
-}
-
-/// Finds and remembers schemas. Clones share them. The default one has none.
+/// Fetches and caches schemas. Clones share the cache. The default registry has no schemas.
 #[derive(Clone, Default)]
 pub struct Registry(Option<Arc<Sources>>);
 
@@ -101,40 +61,45 @@ struct Sources {
     server: Option<(Api, Http)>,
     id: IdKind,
     id_bytes: usize,
-    /// Only what was found. A failure is never remembered.
+    /// The schemas that were fetched. Failures are not cached.
     found: Mutex<HashMap<SchemaId, Arc<Schema>>>,
 }
 
 impl Registry {
     /// Checks the settings and reads the certificates. It does not connect.
-    pub fn new(settings: &RegistrySettings) -> Result<Self, String> {
+    pub fn new(settings: &RegistrySettings) -> Result<Self, SettingError> {
         let server = match &settings.url {
             Some(url) => Some((Api::at(url.expose()), Http::new(url.expose(), settings)?)),
             None if settings.folder.is_none() => return Ok(Self::default()),
             None => None,
         };
         if let Some(folder) = settings.folder.as_ref().filter(|folder| !folder.is_dir()) {
-            return Err(format!("folder: {} is not a folder", folder.display()));
+            return Err(SettingError::new(
+                "folder",
+                format_args!("{} is not a folder", folder.display()),
+            ));
         }
         let (id, id_bytes) = match server {
             Some((Api::Apicurio2, _)) => (IdKind::Global, 8),
             Some((Api::Apicurio3, _)) => (IdKind::Content, 4),
             _ => (IdKind::Global, 4),
         };
-        let (id, id_bytes) = (settings.id.unwrap_or(id), settings.id_bytes.unwrap_or(id_bytes));
+        let id = settings.id.unwrap_or(id);
+        let id_bytes = settings.id_bytes.unwrap_or(id_bytes);
         if !matches!(id_bytes, 4 | 8) {
-            return Err("id_bytes: it must be 4 or 8".into());
+            return Err(SettingError::new("id_bytes", "it must be 4 or 8"));
         }
-        let (folder, found) = (settings.folder.clone(), Mutex::default());
+        let folder = settings.folder.clone();
+        let found = Mutex::default();
         Ok(Self(Some(Arc::new(Sources { folder, server, id, id_bytes, found }))))
     }
 
     /// Checks that the server, if there is one, answers as a registry and takes the credentials.
     pub fn ping(&self) -> Option<Result<(), DecodeError>> {
         let (api, http) = self.0.as_ref()?.server.as_ref()?;
-        // To say that it has no such schema is an answer too.
+        // A reply that the schema does not exist also shows that the registry works.
         Some(match api.fetch(http, SchemaId::Global(1)) {
-            Err(away @ DecodeError::Unavailable(_)) => Err(away),
+            Err(outage @ DecodeError::Unavailable(_)) => Err(outage),
             _ => Ok(()),
         })
     }
@@ -152,6 +117,16 @@ impl Registry {
         })
     }
 
+    /// Whether `bytes` begin with the magic byte and a possible schema id. No schema has the id 0.
+    pub(crate) fn has_schema_id(&self, bytes: &[u8]) -> bool {
+        match (self.0.as_deref(), bytes) {
+            (Some(sources), [0, rest @ ..]) => {
+                rest.get(..sources.id_bytes).is_some_and(|id| id.iter().any(|&byte| byte != 0))
+            }
+            _ => false,
+        }
+    }
+
     /// Splits what follows the magic byte into the id and the body.
     pub(crate) fn split_prefix<'a>(
         &self,
@@ -161,10 +136,11 @@ impl Registry {
         let (id, body) = (bytes.split_at_checked(sources.id_bytes))
             .ok_or_else(|| DecodeError::bad("binary data that is too short to hold a schema id"))?;
         let id = id.iter().fold(0, |id, &byte| id << 8 | u64::from(byte));
-        Ok((
-            if sources.id == IdKind::Global { SchemaId::Global(id) } else { SchemaId::Content(id) },
-            body,
-        ))
+        let id = match sources.id {
+            IdKind::Global => SchemaId::Global(id),
+            IdKind::Content => SchemaId::Content(id),
+        };
+        Ok((id, body))
     }
 
     pub(crate) fn schema(&self, id: SchemaId) -> Result<Arc<Schema>, DecodeError> {
@@ -181,25 +157,12 @@ impl Registry {
 }
 
 impl Sources {
-    fn fetch(&self, id: SchemaId) -> Result<Source, DecodeError> {
+    fn fetch(&self, id: SchemaId) -> Result<SchemaSource, DecodeError> {
         let file = self.folder.as_ref().map(|folder| folder.join(format!("{id}.avsc")));
-        match (file.filter(|file| file.exists() || self.server.is_none()), &self.server) {
-            (None, Some((api, http))) => api.fetch(http, id),
-            (file, _) => Source::from_file(&file.unwrap_or_default()),
-        }
-    }
-}
-
-impl Source {
-    fn compile(&self) -> Result<Schema, DecodeError> {
-        let texts: Vec<_> = self.files.iter().map(|(_, text)| text.as_str()).collect();
-        match self.language.as_str() {
-            "AVRO" => AvroSchema::compile(&texts).map(Schema::Avro),
-            #[cfg(feature = "protobuf")]
-            "PROTOBUF" => crate::format::ProtobufSchema::compile(&self.files).map(Schema::Protobuf),
-            other => {
-                Err(DecodeError::bad(format_args!("schemas of type {other} are not supported")))
-            }
+        let is_in_folder = file.as_ref().is_some_and(|file| file.exists());
+        match &self.server {
+            Some((api, http)) if !is_in_folder => api.fetch(http, id),
+            _ => SchemaSource::from_file(&file.unwrap_or_default()),
         }
     }
 }

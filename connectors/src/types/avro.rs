@@ -9,17 +9,22 @@ use super::{Kind, Type};
 
 /// The type of the last of `schemas`. The ones before it define names that it refers to.
 pub(crate) fn from_avro(schemas: &[Value]) -> Type {
-    let mut named = Named::default();
-    schemas.iter().fold(Type::default(), |_, schema| named.read(schema, ""))
+    let mut named = NamedTypes::default();
+    let mut last = Type::default();
+    for schema in schemas {
+        last = named.read(schema, "");
+    }
+    last
 }
 
 #[derive(Default)]
-struct Named(HashMap<String, Type>);
+struct NamedTypes(HashMap<String, Type>);
 
-impl Named {
+impl NamedTypes {
     fn read(&mut self, schema: &Value, namespace: &str) -> Type {
         match schema {
             Value::String(name) if matches!(name.as_str(), "float" | "double") => Type(Kind::Float),
+            Value::String(name) if name == "string" => Type(Kind::Text),
             Value::String(name) => {
                 let known = self.0.get(&full_name(name, namespace)).or_else(|| self.0.get(name));
                 known.cloned().unwrap_or_default()
@@ -29,7 +34,7 @@ impl Named {
                 let mut types: Vec<_> =
                     branches.map(|branch| self.read(branch, namespace)).collect();
                 // The branch is not kept with the value, so only an optional value has a type.
-                types.pop().filter(|_| types.is_empty()).unwrap_or_default()
+                if types.len() == 1 { types.remove(0) } else { Type::default() }
             }
             _ => self.read_object(schema, namespace),
         }
@@ -55,6 +60,7 @@ impl Named {
                     record
                 }
             }
+            Some("enum") => Type(Kind::Text),
             Some("array") => Type::array(self.read(&schema["items"], namespace)),
             Some("map") => Type::map(self.read(&schema["values"], namespace)),
             _ if schema["type"].is_null() => Type::default(),

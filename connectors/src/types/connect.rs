@@ -29,6 +29,7 @@ impl ConnectSchema {
         Type::logical(self.name.as_deref(), parameter).unwrap_or_else(|| {
             match (self.base.as_str(), &self.keys) {
                 ("float" | "double", _) => Type(Kind::Float),
+                ("string", _) => Type(Kind::Text),
                 ("array", _) => Type::array(items()),
                 ("map", Some(keys)) if keys.base != "string" => {
                     Type::array(Type(Kind::Tuple(vec![keys.to_type(), items()])))

@@ -2,9 +2,10 @@
 
 use super::time::Unit::{Micro, Milli, Nano};
 use super::{Kind, Type};
+use crate::SettingError;
 
-/// The type that Debezium or Kafka Connect calls `name`, less its package and in lower case.
-/// `number` is a decimal's scale or the length of a bit string.
+/// Returns the type that Debezium or Kafka Connect calls `name`. The name is in lower case and has
+/// no package. `number` is a decimal's scale or the length of a bit string.
 fn by_short_name(name: &str, number: Option<i32>) -> Option<Kind> {
     Some(match name {
         "decimal" => Kind::Decimal { scale: number? },
@@ -58,9 +59,10 @@ impl Type {
 }
 
 impl TryFrom<String> for Type {
-    type Error = String;
+    type Error = SettingError;
 
-    fn try_from(text: String) -> Result<Self, String> {
+    /// The error names no setting, because only the caller knows where the text came from.
+    fn try_from(text: String) -> Result<Self, SettingError> {
         let name = text.to_ascii_lowercase().replace(' ', "");
         let (name, is_array) = name.strip_suffix("[]").map_or((&*name, false), |item| (item, true));
         let (name, number) = match name.strip_suffix(')').and_then(|call| call.split_once('(')) {
@@ -69,17 +71,21 @@ impl TryFrom<String> for Type {
         };
         let name = &*name.replace(['-', '_'], "");
         if matches!(name, "time" | "timestamp") {
-            return Err(format!(
-                "{text:?} does not say its unit; write Milli, Micro or Nano before it \
+            return Err(SettingError::new(
+                "",
+                format!(
+                    "{text:?} does not say its unit; write Milli, Micro or Nano before it \
                  (PostgreSQL's default is Micro)"
+                ),
             ));
         }
         let kind = by_short_name(name.rsplit('.').next().unwrap_or(name), number).ok_or_else(|| {
-            format!(
+            let problem = format!(
                 "{text:?} is no type; write Decimal(SCALE), VariableScaleDecimal, Date, MicroTime, \
                  MicroTimestamp (or Milli…, Nano…), ZonedTimestamp, MicroDuration, Json, \
                  Bits(LENGTH) or Unsigned, with [] after it for an array"
-            )
+            );
+SettingError::new("", problem)
         })?;
         Ok(if is_array { Self::array(Self(kind)) } else { Self(kind) })
     }

@@ -24,17 +24,16 @@ pub(super) fn decimal(value: &str, scale: i32, out: &mut String) -> Result<(), D
             (BASE64_STANDARD.decode_slice(&*text, &mut small), usize::try_from(scale))
         {
             let first = i128::from(small[0].cast_signed());
-            push_small(
-                small[1..len].iter().fold(first, |sum, &byte| sum << 8 | i128::from(byte)),
-                scale,
-                out,
-            );
+            let unscaled =
+                small[1..len].iter().fold(first, |sum, &byte| sum << 8 | i128::from(byte));
+            push_small(unscaled, scale, out);
             return Ok(());
         }
         (BigInt::from_signed_bytes_be(&bytes(&text)?), scale.into())
     } else {
         // With decimal.format=NUMERIC it is a JSON number, perhaps with an exponent.
-        let number: BigDecimal = value.parse().map_err(|_| DecodeError::bad("it is no decimal"))?;
+        let number: BigDecimal =
+            value.parse().map_err(|_| DecodeError::bad("it is not a decimal"))?;
         number.into_bigint_and_exponent()
     };
     if scale.unsigned_abs() > MAX_DIGITS as u64 {
@@ -82,7 +81,7 @@ pub(super) fn unsigned(value: &str, out: &mut String) -> Result<(), DecodeError>
     Ok(())
 }
 
-/// Little-endian bytes become `0`s and `1`s. Without a fixed length, leading zeros are unknown.
+/// Writes little-endian bytes as `0`s and `1`s. Without a fixed length, leading zeros are left out.
 pub(super) fn bits(value: &str, length: usize, out: &mut String) -> Result<(), DecodeError> {
     let bytes = bytes(&json::unquoted(value)?)?;
     let is_set = |bit: usize| bytes.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1);

@@ -1,5 +1,5 @@
-//! Dates, times and durations as ISO 8601. A fraction has no trailing zeros, so that a value reads
-//! the same whichever unit carried it.
+//! Writes dates, times and durations as ISO 8601. A fraction has no trailing zeros, so that a value
+//! is the same whichever unit carried it.
 
 use std::fmt::Write as _;
 
@@ -14,7 +14,7 @@ const NANOS: i64 = 1_000_000_000;
 const INFINITY: &str = r#""infinity""#;
 const MINUS_INFINITY: &str = r#""-infinity""#;
 
-/// Ticks in a second.
+/// A unit of time. Its value is the number of ticks in a second.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Unit {
     Milli = 1_000,
@@ -39,7 +39,7 @@ pub(super) fn date(days: i64, out: &mut String) {
     }
 }
 
-/// MySQL's TIME can be negative or longer than a day.
+/// Writes a time of day. MySQL's TIME can be negative or longer than a day.
 pub(super) fn time(ticks: i64, unit: Unit, out: &mut String) {
     let (seconds, nanos) = unit.split(ticks.saturating_abs());
     quoted(out, |out| {
@@ -71,7 +71,7 @@ pub(super) fn duration(ticks: i64, unit: Unit, out: &mut String) {
     let _ = write!(out, "\"{}\"", SignedDuration::new(seconds, nanos as i32));
 }
 
-/// Text that is ISO 8601 already loses the zeros at the end of its fraction.
+/// Writes text that is already ISO 8601, without the zeros at the end of its fraction.
 pub(crate) fn tidy(text: &str, out: &mut String) {
     let Some((before, after)) = text.split_once('.') else { return json::push_string(out, text) };
     let zone = after.trim_start_matches(|digit: char| digit.is_ascii_digit());
@@ -152,8 +152,8 @@ fn quoted(out: &mut String, write: impl FnOnce(&mut String)) {
     out.push('"');
 }
 
-/// Databases reach past the year 9999 and the calendar library does not, but the calendar repeats
-/// every 400 years.
+/// Writes a date. Databases allow years after 9999 and the calendar library does not, so this uses
+/// the fact that the calendar repeats every 400 years.
 fn push_day(days: i64, out: &mut String) {
     const CYCLE: i64 = 146_097;
     let within = jiff::Timestamp::from_second(days.rem_euclid(CYCLE) * DAY).unwrap_or_default();
@@ -191,7 +191,7 @@ fn push_fraction(nanos: i64, out: &mut String) {
     }
 }
 
-/// At least two.
+/// Writes a number with at least two digits.
 fn push_two_digits(number: i64, out: &mut String) {
     match u8::try_from(number) {
         Ok(small @ 0..100) => {

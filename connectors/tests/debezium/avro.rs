@@ -1,6 +1,6 @@
 //! Avro data, with schemas from a folder.
 
-use ifnewer_connectors::Debezium;
+use ifnewer_connectors::{Debezium, Registry};
 use serde_json::{Value, json};
 
 use crate::support::fixtures::{self, BASIC, Framing};
@@ -112,4 +112,16 @@ fn a_schema_that_is_missing_or_broken_is_named() {
     let error = Message::new([0, 0, 0, 0, 99]).decode(&mut from_fixtures()).unwrap_err();
     assert!(error.to_string().contains("99.avsc"), "{error}");
     Message::new([0, 0]).refusal(&mut from_fixtures(), "too short");
+}
+
+#[test]
+fn a_string_is_not_read_as_the_decimal_that_types_names() {
+    let folder = tempfile::tempdir().unwrap();
+    let schema = record_of(json!(["null", "string"]));
+    std::fs::write(folder.path().join("1.avsc"), schema.to_string()).unwrap();
+    let registry = serde_json::from_value(json!({ "folder": folder.path() })).unwrap();
+    let settings = serde_json::from_value(json!({ "types": { "c": "Decimal(2)" } })).unwrap();
+    let connector = &mut Debezium::new(settings, &Registry::new(&registry).unwrap());
+    let message = Message::new([&[0, 0, 0, 0, 1, 2, 8][..], b"1234"].concat()).key("1");
+    assert_eq!(message.change(connector).row(), &json!({ "c": "1234" }));
 }

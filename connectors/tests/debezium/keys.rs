@@ -1,6 +1,6 @@
 //! From a record's key, or from `key_columns`, to the id.
 
-use ifnewer_connectors::Debezium;
+use ifnewer_connectors::{Debezium, Registry, RegistrySettings};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -124,4 +124,59 @@ fn other_key_columns_need_the_old_row() {
 fn a_missing_key_column_is_named() {
     Message::new(create(json!({ "id": SECRET }))).refusal(&mut by_sku(), r#"no column "sku""#);
     Message::null().refusal(&mut by_sku(), r#"no column "sku""#);
+}
+
+#[test]
+fn key_columns_give_the_ids_of_the_keys_own_order() {
+    let listed = &mut connector(json!({ "key_columns": ["a", "b"] }));
+    let whole = json!({ "a": "x:y", "b": 2, "name": "Ann" });
+    let routed = json!({ "a": "x:y", "name": "Ann" });
+    let filler = json!({ "a": "x:y", "b": 2, "name": "" });
+    for (key, reordered) in [
+        (r#"{"a":"x:y","b":2}"#, r#"{"b":2,"a":"x:y"}"#),
+        ("Struct{a=x:y,b=2}", "Struct{b=2,a=x:y}"),
+    ] {
+        for message in [
+            Message::new(create(whole.clone())),
+            Message::new(envelope("u", Value::Null, whole.clone())),
+            Message::new(envelope("u", routed.clone(), routed.clone())),
+            Message::new(envelope("d", filler.clone(), Value::Null)),
+            Message::new(routed.to_string()),
+            Message::null(),
+        ] {
+            let own = message.clone().key(key).read();
+            assert_eq!((&*own.id, &*own.key_fields), ("x%3Ay:2", "a,b"));
+            let seen = message.key(reordered).change(listed);
+            assert_eq!((seen.id, &*seen.key_fields), (own.id, ""));
+        }
+    }
+    assert_eq!(keyed(r#"{"id":1}"#).read().key_fields, "");
+}
+
+#[test]
+fn binary_integer_keys_are_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let settings = RegistrySettings { folder: Some(folder.path().into()), ..Default::default() };
+    let with_registry = || Debezium::new(Default::default(), &Registry::new(&settings).unwrap());
+    // The last is the text "abcd".
+    for id in [0, 7, -1, 70_000, 1_633_837_924_i32] {
+        let message = Message::new(create(json!({ "id": id })));
+        for key in [&id.to_be_bytes()[..], &i64::from(id).to_be_bytes()] {
+            assert_eq!(message.clone().key(key).read().id, id.to_string());
+        }
+        assert_eq!(message.key(id.to_be_bytes()).change(&mut with_registry()).id, id.to_string());
+    }
+    assert_eq!(Message::null().key(7_i64.to_be_bytes()).change(&mut with_registry()).id, "7");
+    assert_eq!(Message::new(create(json!({ "id": "abcd" }))).key("abcd").read().id, "abcd");
+
+    let like_avro = Message::new(create(json!({ "id": 1 }))).key((1_i64 << 24).to_be_bytes());
+    like_avro.refusal(&mut Debezium::default(), "integer_keys = true");
+    like_avro.refusal(&mut with_registry(), "integer_keys = true");
+    assert_eq!(like_avro.change(&mut connector(json!({ "integer_keys": true }))).id, "16777216");
+}
+
+#[test]
+fn a_key_may_have_fields_that_the_flattened_row_lacks() {
+    let message = Message::new(r#"{"id":1}"#).key(r#"{"id":1,"tenant":"north"}"#);
+    assert_eq!(message.read().id, "1:north");
 }

@@ -1,7 +1,8 @@
 //! Small records that ask for much memory, time or stack.
 
 use ifnewer_connectors::{
-    Debezium, DecodeError, MAX_DEPTH, Merge, Reader, Record, Side, Type, UNAVAILABLE,
+    Database, Debezium, DecodeError, MAX_DEPTH, Merge, Reader, Record, Side, Type, UNAVAILABLE,
+    apply_merge,
 };
 use serde_json::{Value, json};
 
@@ -64,7 +65,13 @@ fn a_stored_column_of_any_size_is_kept_but_not_multiplied() {
     let stored = format!(r#"{{"a":"{}"}}"#, "x".repeat(9 << 20));
     let merge = |count| {
         let row = format!("{{{}}}", list(&format!(r#""a":{UNAVAILABLE}"#), count));
-        Merge::Columns.apply(Some(&stored), &row, &mut Debezium::default())
+        apply_merge(
+            Merge::Columns,
+            Database::Unknown,
+            Some(&stored),
+            &row,
+            &mut Debezium::default(),
+        )
     };
     assert!(merge(1).unwrap().unwrap() == stored);
     assert_bad(merge(20).map(drop), GROWS);
@@ -76,7 +83,10 @@ fn the_paths_of_a_mongodb_update_cannot_nest_without_end() {
     let fields = (0..100).map(|step| format!(r#""{}a":{hundred}"#, "a.".repeat(100 * step)));
     let fields = format!("{{{}}}", fields.collect::<Vec<_>>().join(","));
     let update = json!({ "updatedFields": fields }).to_string();
-    assert_bad(Merge::Fold.apply(Some("{}"), &update, &mut Debezium::default()), "levels deep");
+    assert_bad(
+        apply_merge(Merge::Fold, Database::Unknown, Some("{}"), &update, &mut Debezium::default()),
+        "levels deep",
+    );
 }
 
 #[test]

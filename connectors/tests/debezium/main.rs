@@ -1,6 +1,8 @@
 //! The Debezium connector, through the crate's public API.
 
 mod avro;
+mod declaration;
+mod envelopes;
 mod keys;
 mod limits;
 mod mongodb;

@@ -1,6 +1,7 @@
 //! A later record wins, unless its source proves it a repeat.
 
-use ifnewer_store::Position;
+use ifnewer_connectors::Record;
+use ifnewer_core::{Position, Series, Version};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -21,8 +22,13 @@ fn postgres(ts_us: i64, commit: Option<u64>, lsn: u64) -> Value {
 }
 
 fn mysql(ts_ms: i64, file: &str, pos: i64) -> Value {
-    let gtid = "11111111-1111-1111-1111-111111111111:7";
-    json!({ "connector": "mysql", "ts_ms": ts_ms, "gtid": gtid, "file": file, "pos": pos })
+    json!({ "connector": "mysql", "ts_ms": ts_ms, "server_id": 1, "file": file, "pos": pos })
+}
+
+fn mysql_gtid(ts_ms: i64, gtid: &str, file: &str) -> Value {
+    let mut source = mysql(ts_ms, file, 400);
+    source["gtid"] = json!(gtid);
+    source
 }
 
 fn mariadb(ts_ms: i64, gtid: &str, file: &str, pos: i64) -> Value {
@@ -77,6 +83,41 @@ fn binlog_changes_with_lower_positions_win() {
 }
 
 #[test]
+fn binlog_positions_of_different_servers_are_not_compared() {
+    for new_clock in [5, 4] {
+        let mut promoted = mysql(new_clock, "bin.000002", 400);
+        promoted["server_id"] = json!(2);
+        assert!(wins(&mysql(5, "bin.000090", 7000), &promoted));
+
+        let stored = mysql_gtid(5, "aaaa-01:900", "bin.000090");
+        let wins_with = |gtid| wins(&stored, &mysql_gtid(new_clock, gtid, "bin.000002"));
+        assert!(wins_with("bbbb-02:3"), "a server with the same server_id");
+        assert!(wins_with("aaaa-01:901"), "the old primary's change, in the new one's binlog");
+        assert!(wins_with("aaaa-01:tag:1"), "a tag has numbers of its own");
+        assert!(!wins_with("aaaa-01:899"), "a repeat, in the new primary's binlog");
+    }
+}
+
+#[test]
+fn a_flattened_binlog_position_needs_its_server() {
+    let mut row = json!({ "id": 1, "__op": "u", "__source_ts_ms": 5, "__file": "b.1", "__pos": 4 });
+    assert_eq!(Message::new(row.to_string()).read().position(), Position::None);
+    row["__server_id"] = json!(1);
+    assert!(matches!(Message::new(row.to_string()).read().position(), Position::Binlog { .. }));
+}
+
+#[test]
+fn a_stored_position_that_names_no_server_is_ordered_by_the_log() {
+    let source = mysql_gtid(5, "aaaa-01:900", "bin.000090");
+    let position = Position::Binlog { series: Series::named("bin"), unit: 90, pos: 400 };
+    let stored = Version::from(Record::new(2, None, None).place().with_source(5000, position));
+    assert_eq!(seen(2, "u", &source).version, stored);
+    for (offset, is_newer) in [(1, false), (2, false), (3, true)] {
+        assert_eq!(seen(offset, "u", &source).version.is_newer_than(&stored), Ok(is_newer));
+    }
+}
+
+#[test]
 fn blank_and_negative_binlog_positions_are_none() {
     for (file, pos) in [("", 0), ("", 4), ("bin.000001", 0), ("bin.000001", -52)] {
         assert_eq!(seen(1, "u", &mysql(5, file, pos)).position(), Position::None, "{file} {pos}");
@@ -86,7 +127,8 @@ fn blank_and_negative_binlog_positions_are_none() {
 #[test]
 fn mariadb_compares_gtids_within_a_domain() {
     let stored = mariadb(5, "0-1-10", "a.000009", 900);
-    assert!(!wins(&stored, &mariadb(5, "0-2-9", "b.000010", 950)), "a repeat from a replica");
+    assert!(!wins(&stored, &mariadb(5, "0-1-9", "a.000010", 950)), "a repeat from a replica");
+    assert!(wins(&stored, &mariadb(4, "0-2-9", "a.000001", 4)), "a replica that lagged took over");
     assert!(!wins(&stored, &mariadb(5, "0-1-10", "a.000009", 800)), "earlier in the transaction");
     assert!(wins(&stored, &mariadb(5, "0-2-11", "a.000001", 4)), "after a failover");
     assert!(wins(&stored, &mariadb(5, "0-1-10", "a.000008", 800)), "the rest, from a replica");
@@ -140,8 +182,29 @@ fn mongodb_has_a_position_only_before_debezium_3_4() {
 #[test]
 fn other_connectors_are_ordered_by_the_log() {
     let mut source = postgres(5, Some(1), 2);
-    source["connector"] = json!("yugabytedb");
+    source["connector"] = json!("db2");
     assert_eq!(seen(1, "u", &source).position(), Position::None);
     assert!(wins(&source, &source));
     assert!(!seen(1, "u", &source).is_newer_than(&seen(1, "u", &source)));
+}
+
+#[test]
+fn positions_of_different_databases_are_not_compared() {
+    let oracle =
+        |time, scn: &str| json!({ "connector": "oracle", "ts_us": time, "commit_scn": scn });
+    let named = |source: &Value, name: &str, db: &str| {
+        let mut source = source.clone();
+        (source["name"], source["db"]) = (json!(name), json!(db));
+        source
+    };
+    for (high, low) in
+        [(postgres(5, Some(100), 120), postgres(4, Some(1), 2)), (oracle(5, "9"), oracle(4, "1"))]
+    {
+        let stored = named(&high, "eu", "shop");
+        assert!(wins(&stored, &named(&low, "us", "shop")), "another server");
+        assert!(wins(&stored, &named(&low, "eu", "bank")), "another database");
+        assert!(!wins(&stored, &named(&low, "eu", "shop")), "a repeat");
+        assert!(!wins(&high, &named(&low, "eu", "shop")), "the stored row names no database");
+        assert_eq!(seen(1, "u", &high).version, seen(1, "u", &stored).version);
+    }
 }

@@ -1,7 +1,7 @@
 //! Which records are changes, which are passed over, and which are refused.
 
 use ifnewer_connectors::{Action, Debezium, SnapshotEdge};
-use ifnewer_store::Position;
+use ifnewer_core::Position;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -69,13 +69,21 @@ fn a_truncate_carries_the_connectors_clock() {
 }
 
 #[test]
-fn a_truncate_is_refused_in_a_topic_of_several_tables() {
-    let mut connector = Debezium::default();
-    Message::new(create(json!({ "id": 1 }))).change(&mut connector);
-    let source = json!({ "connector": "postgresql", "table": "other" });
-    Message::new(envelope_from(source, "t", Value::Null, Value::Null))
-        .keyless()
-        .refusal(&mut connector, "several tables");
+fn rows_and_truncates_name_their_table() {
+    for (source, table) in [
+        (json!({ "connector": "postgresql", "db": "d", "schema": "s", "table": "t" }), "d.s.t"),
+        (json!({ "connector": "mysql", "name": "eu", "db": "d", "table": "t" }), "eu.d.t"),
+        (json!({ "connector": "mysql", "name": "us", "db": "d", "table": "t" }), "us.d.t"),
+        (json!({ "connector": "vitess", "db": "", "keyspace": "k", "table": "t" }), "k.t"),
+        (json!({ "connector": "mongodb", "db": "d", "collection": "c" }), "d.c"),
+        (json!({ "connector": "mysql", "db": "d", "table": null }), ""),
+    ] {
+        for op in ["c", "d", "t"] {
+            let value = envelope_from(source.clone(), op, Value::Null, json!({ "id": 1 }));
+            assert_eq!(Message::new(value).read().table, table);
+        }
+    }
+    assert_eq!(Message::new(r#"{"id":1,"__db":"d","__source_table":"t"}"#).read().table, "d.t");
 }
 
 #[test]
@@ -197,6 +205,60 @@ fn records_that_change_no_row_are_passed_over() {
             let seen = Message::new(&*value).key(key).decode(&mut Debezium::default());
             assert_eq!(seen, Ok(vec![]), "{value}");
         }
+    }
+}
+
+#[test]
+fn a_row_that_resembles_debeziums_metadata_is_stored() {
+    let end = json!({ "id": "a", "status": "END", "event_count": 3, "data_collections": [] });
+    let with = |name: &str, value: Value| {
+        let mut row = end.clone();
+        row[name] = value;
+        row
+    };
+    let declared = &mut connector(json!({ "flattened": true }));
+    for row in [
+        with("data_collections", Value::Null),
+        with("status", json!("paid")),
+        with("owner", json!("Ann")),
+        json!({ "id": 1, "source": { "connector": "x" }, "databaseName": "d", "ddl": "" }),
+    ] {
+        let message = Message::new(row.to_string());
+        assert_eq!(message.read().row(), &row);
+        assert_eq!(message.change(declared).row(), &row);
+    }
+    let message = Message::new(end.to_string());
+    assert_eq!(message.change(declared).row(), &end);
+    assert_eq!(message.header("__op", "c").read().row(), &end);
+    let time = json!({ "ts_ms": 5 });
+    assert_eq!(Message::new(time.to_string()).key("5").change(declared).row(), &time);
+}
+
+#[test]
+fn debeziums_metadata_is_passed_over_beside_declared_rows() {
+    let end = json!({ "id": "a", "status": "END", "event_count": 3, "data_collections": [] });
+    let ddl = json!({ "source": { "connector": "mysql" }, "databaseName": "d", "ddl": "" });
+    for (topic, key, value) in [
+        ("shop.transaction", r#"{"id":"a"}"#, end),
+        ("__debezium-heartbeat.shop", "shop", json!({ "ts_ms": 5 })),
+        ("beats", "Struct{serverName=shop}", json!({ "ts_ms": 5 })),
+        ("shop", r#"{"databaseName":"d"}"#, ddl),
+    ] {
+        let message = Message { topic: Some(topic), ..Message::new(value.to_string()).key(key) };
+        assert_eq!(message.decode(&mut connector(json!({ "flattened": true }))), Ok(vec![]));
+    }
+}
+
+#[test]
+fn a_row_that_resembles_a_converters_shape_is_told_to_declare_itself() {
+    for row in [
+        json!({ "id": 1, "specversion": "1.0", "type": "t", "source": "s" }),
+        json!({ "schemaId": 1, "payload": "text" }),
+    ] {
+        let message = Message::new(row.to_string());
+        message.refusal(&mut Debezium::default(), "flattened = true");
+        assert_eq!(message.change(&mut connector(json!({ "flattened": true }))).row(), &row);
+        assert_eq!(message.header("__op", "c").read().row(), &row);
     }
 }
 

@@ -1,7 +1,7 @@
 //! `version = "<column>"`.
 
 use ifnewer_connectors::Debezium;
-use ifnewer_store::{Position, Version};
+use ifnewer_core::{Position, Version};
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::Result;
 use axum::extract::{Query, State};
 use axum::http::{HeaderMap, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
@@ -12,10 +13,10 @@ use serde_json::json;
 use subtle::ConstantTimeEq as _;
 
 use super::{Served, Shared};
-use crate::app::Target;
-use crate::cli::get::Report;
-use crate::outage::PATIENCE;
-use crate::removal::{Action, Removal};
+use crate::app::target::Target;
+use crate::cli::commands::get::Report;
+use crate::operations::removal::{Removal, RemovalKind};
+use crate::runtime::retry::PATIENCE;
 
 pub(super) struct Refusal(StatusCode, String);
 
@@ -54,8 +55,8 @@ pub(super) async fn read(
     headers: HeaderMap,
     uri: Uri,
 ) -> Result<Response, Refusal> {
-    call(served, &headers, &uri, |_, target, id| {
-        let report = Report::of(&target, id)?;
+    call(served, &headers, &uri, |served, target, id| {
+        let report = served.app.runtime.block_on(Report::of(&target, id))?;
         Ok(reply(if report.has_row() { StatusCode::OK } else { StatusCode::NOT_FOUND }, &report))
     })
     .await
@@ -80,16 +81,20 @@ pub(super) async fn remove(
                 "the only option is ?purge=true or false",
             ));
         };
-        let is_purge = purge.unwrap_or(!target.job.projection.settings.is_cache());
+        let is_purge = purge.unwrap_or(!target.view().projection.settings.is_cache());
         if is_purge && !served.settings.allow_purge {
             return Err(refusal(StatusCode::FORBIDDEN, "that is a purge; set http.allow_purge"));
         }
         let mut id = IdBuilder::default();
         let id = parts.iter().fold(&mut id, |id, part| id.push(part)).as_str().to_owned();
-        let removal =
-            Removal::new(&target, if is_purge { Action::Purge } else { Action::Evict }, &[id])?;
+        let removal = Removal::new(
+            &target.pipeline.writer,
+            target.entity()?,
+            if is_purge { RemovalKind::Purge } else { RemovalKind::Evict },
+            &[id],
+        )?;
         let report = served.app.runtime.block_on(removal.run())?;
-        tracing::info!("an admin call {report} of {}", target.job.projection.name);
+        tracing::info!("an admin call {report} of {}", target.view().projection.name);
         Ok(reply(StatusCode::OK, &report))
     })
     .await
@@ -106,9 +111,8 @@ async fn call(
     // Split first, so that %2F stays within its part.
     let parts = uri.path().split('/').skip(2);
     let parts = parts.map(|part| percent_decode_str(part).decode_utf8().ok().map(String::from));
-    let Some(parts) =
-        parts.collect::<Option<Vec<_>>>().filter(|parts| parts.len() > 1 && parts[1..] != [""])
-    else {
+    let parts: Option<Vec<_>> = parts.collect();
+    let Some(parts) = parts.filter(|parts| parts.len() > 1 && parts[1..] != [""]) else {
         return Err(refusal(StatusCode::BAD_REQUEST, "write /keys/NAME/ID, in UTF-8"));
     };
     let task = tokio::task::spawn_blocking(move || {

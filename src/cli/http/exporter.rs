@@ -7,19 +7,19 @@ use metrics::{describe_counter, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 
 use super::health::Health;
-use crate::App;
-use crate::metrics::label;
-use crate::vitals::State;
+use crate::app::App;
+use crate::group::partition_status::PartitionStatus;
+use crate::runtime::metrics::label;
 
 const BUCKETS: [f64; 17] = [
     0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
     600.0, 3600.0,
 ];
 
-pub(super) struct Exporter(PrometheusHandle);
+pub(crate) struct Exporter(PrometheusHandle);
 
 impl Exporter {
-    pub(super) fn install() -> Result<Self> {
+    pub(crate) fn install() -> Result<Self> {
         let handle = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder();
         let handle = handle.context("this binary has its own metrics; remove http.listen")?;
         describe_counter!("ifnewer_records_total", "What became of the records' changes.");
@@ -33,8 +33,9 @@ impl Exporter {
         Ok(Self(handle))
     }
 
-    /// Observations pile up until they are sorted into buckets, and there may be no scrape to do it.
-    pub(super) fn keep_up(&self) -> impl Future<Output = ()> + use<> {
+    /// Sorts observations into buckets regularly. They pile up until that is done, and there may be
+    /// no scrape to do it.
+    pub(crate) fn keep_up(&self) -> impl Future<Output = ()> + use<> {
         let handle = self.0.clone();
         async move {
             loop {
@@ -44,8 +45,9 @@ impl Exporter {
         }
     }
 
-    /// The gauges are made anew each time, as a recorder would never forget a revoked partition.
-    pub(super) fn render(&self, app: &App, health: &Health) -> String {
+    /// Renders all metrics. The gauges are made anew each time, because a recorder would never
+    /// forget a revoked partition.
+    pub(crate) fn render(&self, app: &App, health: &Health) -> String {
         let gauges = PrometheusBuilder::new().build_recorder();
         metrics::with_local_recorder(&gauges, || set_gauges(app, health));
         self.0.render() + &gauges.handle().render()
@@ -61,15 +63,16 @@ fn set_gauges(app: &App, health: &Health) {
     for (server, is_up) in health.servers() {
         gauge!("ifnewer_server_up", "server" => server.label()).set(u8::from(is_up));
     }
-    for projection in &app.projections {
-        let (name, partitions) = (label(&projection.name), projection.vitals.partitions());
+    for configured in &app.projections {
+        let name = label(&configured.view.projection.name);
+        let partitions = configured.health.partitions();
         let count = |state| partitions.iter().filter(|one| one.state == state).count() as f64;
-        for state in State::OF_A_CONSUMER {
+        for state in PartitionStatus::OF_A_CONSUMER {
             let labels = [("projection", name.clone()), ("state", state.label().into())];
             gauge!("ifnewer_partitions", &labels).set(count(state));
         }
         gauge!("ifnewer_stopped_partitions", "projection" => name.clone())
-            .set(count(State::Stopped));
+            .set(count(PartitionStatus::Stopped));
         for one in partitions {
             let (topic, number) = one.place;
             let labels =

@@ -6,40 +6,42 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::kafka::Catalog;
-use crate::metrics::Server;
-use crate::vitals::Membership;
-use crate::{App, lock};
+use crate::app::App;
+use crate::consumer::health::Membership;
+use crate::runtime::lock;
+use crate::runtime::metrics::Server;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(super) struct Health {
+pub(crate) struct Health {
     app: Arc<App>,
     servers: [(Server, Mutex<Contact>); 2],
 }
 
 struct Contact {
     is_up: bool,
-    /// When it last failed to answer, or else the start.
+    /// When the server last failed to answer, or else when the process started.
     last_down: Instant,
 }
 
 impl Health {
-    pub(super) fn new(app: Arc<App>) -> Self {
+    pub(crate) fn new(app: Arc<App>) -> Self {
         let unknown = |server| (server, Contact { is_up: false, last_down: Instant::now() }.into());
         Self { app, servers: [Server::Redis, Server::Kafka].map(unknown) }
     }
 
-    /// Asks the servers itself, since an idle consumer would not notice that one has gone. Its Kafka
-    /// client ends with `work`: one that is still busy when the process exits can crash it.
-    pub(super) fn watch_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let (app, [(_, redis), (_, kafka)]) = (&self.app, &self.servers);
-        let first = &app.projections[0];
+    /// Runs `work`, and meanwhile probes the servers, because an idle consumer would not notice
+    /// that one has gone. The Kafka client ends with `work`: one that is still busy when the
+    /// process exits can crash it.
+    pub(crate) fn watch_during<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let app = &self.app;
+        let [(_, redis), (_, kafka)] = &self.servers;
+        let first = &app.projections[0].view.projection;
         let catalog = app
-            .kafka()
+            .client_factory()
             .ok()
-            .map(|kafka| Catalog::new(&kafka.impatient(), &first.name))
+            .map(|factory| factory.impatient().cluster_for(&first.name).admin_catalog())
             .transpose()?;
         let ping = || async { tokio::time::timeout(PATIENCE, app.store.ping()).await };
         std::thread::scope(|scope| {
@@ -59,29 +61,34 @@ impl Health {
             let is_up = answers();
             let last_down = if is_up { lock(contact).last_down } else { Instant::now() };
             *lock(contact) = Contact { is_up, last_down };
-            if self.app.shutdown.wait(INTERVAL) {
+            let pause = async {
+                tokio::time::sleep(INTERVAL).await;
+                Ok(())
+            };
+            if self.app.wait_for(pause).is_err() {
                 return;
             }
         }
     }
 
-    pub(super) fn servers(&self) -> impl Iterator<Item = (Server, bool)> {
+    pub(crate) fn servers(&self) -> impl Iterator<Item = (Server, bool)> {
         self.servers.iter().map(|(server, contact)| (*server, lock(contact).is_up))
     }
 
-    /// A consumer is stuck if its loop has not turned for so long that its group has dropped it,
-    /// and there was no outage in that time to wait for.
-    pub(super) fn liveness(&self) -> Result<(), String> {
-        let (Ok(kafka), true) = (self.app.kafka(), self.servers().all(|(_, is_up)| is_up)) else {
+    /// Fails if a consumer is stuck. That is so if its poll loop has not run for so long that its
+    /// group has dropped it, and there was no outage in that time to wait for.
+    pub(crate) fn liveness(&self) -> Result<(), String> {
+        let Ok(kafka) = self.app.client_factory() else { return Ok(()) };
+        if self.servers().any(|(_, is_up)| !is_up) {
             return Ok(());
-        };
+        }
         let calm = self.servers.iter().map(|(_, contact)| lock(contact).last_down.elapsed()).min();
-        for projection in &self.app.projections {
-            let still = projection.vitals.standstill().min(calm).unwrap_or_default();
+        for configured in &self.app.projections {
+            let still = configured.health.standstill().min(calm).unwrap_or_default();
             if still > kafka.longest_pause() {
                 return Err(format!(
                     "{} has been stuck for {} s",
-                    projection.name,
+                    configured.view.projection.name,
                     still.as_secs()
                 ));
             }
@@ -89,8 +96,9 @@ impl Health {
         Ok(())
     }
 
-    /// Debezium creates a topic with its first record, so some projections may still lack theirs.
-    pub(super) fn readiness(&self) -> Result<(), String> {
+    /// Fails unless the process is consuming. Some projections may still lack their topics, because
+    /// Debezium creates a topic with its first record.
+    pub(crate) fn readiness(&self) -> Result<(), String> {
         if self.app.shutdown.is_requested() {
             return Err("shutting down".into());
         }
@@ -98,10 +106,12 @@ impl Health {
             return Err(format!("{} does not answer", server.label()));
         }
         let find = |wanted| {
-            self.app.projections.iter().find(|projection| projection.vitals.membership() == wanted)
+            self.app.projections.iter().find(|configured| configured.health.membership() == wanted)
         };
         match (find(Membership::Joining), find(Membership::Joined)) {
-            (Some(joining), _) => Err(format!("{} has not joined its group", joining.name)),
+            (Some(joining), _) => {
+                Err(format!("{} has not joined its group", joining.view.projection.name))
+            }
             (None, None) => Err("none of the topics exists".into()),
             (None, Some(_)) => self.liveness(),
         }

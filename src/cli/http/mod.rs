@@ -16,8 +16,10 @@ use axum::routing::get;
 
 use self::exporter::Exporter;
 use self::health::Health;
-use crate::config::HttpSettings;
-use crate::{App, Config, Connectors};
+use crate::app::App;
+use crate::config::Config;
+use crate::config::operating::HttpSettings;
+use crate::projection::connectors::Connectors;
 
 struct Served {
     app: Arc<App>,
@@ -28,7 +30,7 @@ struct Served {
 
 /// Serves the app during `work`, if there is an address. The app is made here, as its metrics need
 /// the exporter to be there first.
-pub(super) fn around<T>(
+pub(crate) fn around<T>(
     config: &Config,
     connectors: &Connectors,
     work: impl FnOnce(&App) -> Result<T>,
@@ -40,13 +42,15 @@ pub(super) fn around<T>(
     let app = Arc::new(App::new(config, connectors)?);
     let listener = TcpListener::bind(address)
         .with_context(|| format!("cannot listen on {address}; change http.listen"))?;
-    let (settings, health) = (config.settings.http.clone(), Health::new(app.clone()));
+    let settings = config.settings.http.clone();
+    let health = Health::new(app.clone());
     let served = Arc::new(Served { app, settings, exporter, health });
     serve(listener, served.clone())?;
     served.health.watch_during(|| work(&served.app))
 }
 
-/// On a thread of its own, so that the probes are answered whatever the consumers are doing.
+/// Serves HTTP on a thread of its own, so that the probes are answered whatever the consumers are
+/// doing.
 fn serve(listener: TcpListener, served: Arc<Served>) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     listener.set_nonblocking(true)?;

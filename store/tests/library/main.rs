@@ -3,9 +3,11 @@
 
 mod caches;
 mod copies;
+mod floats;
 mod leases;
 mod messages;
 mod migrations;
+mod new_fields;
 mod observing;
 mod policies;
 mod races;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ifnewer_store::{Count, KeyVersion, Migration, Policy, Usage, VersionedStore, WriteOutcome};
+use ifnewer_store::metadata::{KeyVersion, Usage};
+use ifnewer_store::{Count, Migration, Policy, VersionedStore, WriteOutcome};
 
 use crate::everywhere;
 use crate::rig::{HOUR, MINUTE, World, row, sees, until, version};
@@ -132,10 +133,10 @@ async fn no_read_falls_back_on_a_retired_or_unlike_version(world: World) {
     let of_form = |form| KeyVersion { form: Some(form), ..KeyVersion::default() };
     let retired = KeyVersion { retired_ms: Some(0), ..of_form(2) };
     for known in [of_form(1), retired] {
-        let set = |roster: &mut ifnewer_store::Roster| {
-            *roster = [(1, known.clone()), (2, of_form(2))].into()
+        let set = |key_versions: &mut ifnewer_store::metadata::KeyVersions| {
+            *key_versions = [(1, known.clone()), (2, of_form(2))].into()
         };
-        world.redis.update_roster(&world.keyspace, set).await.unwrap();
+        world.redis.update_key_versions(&world.keyspace, set).await.unwrap();
         assert_eq!(version(&migrating(&new, dual_read()).await, 1).await, None);
     }
 }

@@ -119,6 +119,25 @@ async fn a_repeat_is_refused_and_a_lookalike_is_not(store: Store, prefix: &str) 
         let expected = if applies { Written } else { Stale(stored.into()) };
         assert_eq!(put(&store, &key, change(2, time, position)).await, Ok(expected), "{what}");
     }
+    let [eu, us] = ["eu", "us"].map(|server| Series::of_database(server, "shop"));
+    for (what, stored, next, applies) in [
+        ("the same database", eu, eu, false),
+        ("another database", eu, us, true),
+        ("a stored position that names no database", Series::UNNAMED, eu, false),
+        ("a new position that names no database", eu, Series::UNNAMED, false),
+    ] {
+        let key = format!("{prefix}{what}");
+        let stored = change(1, 100, wal(20, 25)).in_database(stored);
+        put(&store, &key, stored).await.unwrap();
+        let expected = if applies { Written } else { Stale(stored.into()) };
+        let next = change(2, 99, wal(10, 15)).in_database(next);
+        assert_eq!(put(&store, &key, next).await, Ok(expected), "{what}");
+    }
+    let (key, unnamed) = (format!("{prefix}the same record"), change(1, 100, wal(20, 25)));
+    put(&store, &key, unnamed).await.unwrap();
+    let named = Write::put(&key, "2", unnamed.in_database(eu).into());
+    let takeover = Write { condition: Condition::Takeover, ..named };
+    assert_eq!(store.write(&[takeover]).await.unwrap(), [Ok(Written)]);
 }
 
 async fn replacing_needs_the_version_that_was_read(store: Store, key: &str) {

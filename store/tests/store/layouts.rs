@@ -98,3 +98,80 @@ async fn a_version_outlives_its_value() {
         }
     }
 }
+
+async fn scanned(store: &Store, prefix: &str) -> Vec<String> {
+    let (mut scan, mut keys) = (store.scan(prefix), Vec::new());
+    while let Some(page) = scan.next_page().await.unwrap() {
+        keys.extend(page);
+    }
+    keys.sort();
+    keys.dedup();
+    keys
+}
+
+async fn value_of(store: &Store, key: &str) -> Option<String> {
+    let entry = store.entries(&[key]).await.unwrap().remove(0).unwrap();
+    assert_eq!(store.entries_within(&[key], 1).await.unwrap(), [Ok(entry.clone())]);
+    assert_eq!(store.versions(&[key]).await.unwrap(), [Ok(entry.as_ref().map(|it| it.head()))]);
+    entry?.value
+}
+
+#[tokio::test]
+async fn a_hash_row_without_fields_is_live() {
+    for server in ["REDIS_URL", "REDIS_CLUSTER_URL"] {
+        let (store, prefix) = (store_at(server).with_layout(Layout::Hash), prefix());
+        let key = format!("{prefix}1");
+        let rows = [r#"{"a":null}"#, r#"{"a":"b"}"#, "{}", "null", r#"{"a\":1,":null,"b":null}"#];
+        for (version, row) in (1..).zip(rows) {
+            store.write(&[Write::put(&key, row, version.into())]).await.unwrap();
+            assert_eq!(value_of(&store, &key).await.as_deref(), Some(row));
+        }
+        assert_eq!(scanned(&store, &prefix).await, [key.as_str()]);
+        store.write(&[Write::delete(&key, 9.into(), MINUTE)]).await.unwrap();
+        assert_eq!(value_of(&store, &key).await, None);
+        assert_eq!(scanned(&store, &prefix).await, [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_hash_row_without_fields_expires_before_its_version() {
+    let (store, key) = (store_at("REDIS_URL").with_layout(Layout::Hash), prefix());
+    let put = |version: i64, ttl| Write {
+        ttl: Some(ttl),
+        fence: 60 * MINUTE,
+        ..Write::put(&key, "{}", version.into())
+    };
+    store.write(&[put(1, 10 * MINUTE)]).await.unwrap();
+    assert_eq!(value_of(&store, &key).await.as_deref(), Some("{}"));
+    assert!((MINUTE..=10 * MINUTE).contains(&store.time_to_live(&key).await.unwrap().unwrap()));
+
+    store.write(&[put(2, Duration::from_millis(5))]).await.unwrap();
+    while store.get_versioned(&[&key]).await.unwrap() != [Ok(None)] {
+        tokio::task::yield_now().await;
+    }
+    assert_eq!(store.write(&[put(1, MINUTE)]).await.unwrap(), [Ok(Outcome::Stale(2.into()))]);
+}
+
+#[tokio::test]
+async fn a_hash_that_is_gone_is_not_taken_for_a_row_without_fields() {
+    let (store, key) = (store_at("REDIS_URL").with_layout(Layout::Hash), prefix());
+    for (version, row) in (1..).zip([r#"{"a":"b"}"#, r#"{"a":"b","c":null}"#, r#"{"a":1}"#, "7"]) {
+        store.write(&[Write::put(&key, row, version.into())]).await.unwrap();
+        connect(&service("REDIS_URL")).del::<_, ()>(&key).unwrap();
+        assert_eq!(value_of(&store, &key).await, None, "{row}");
+    }
+}
+
+#[tokio::test]
+async fn a_sibling_that_says_only_its_shape_is_a_row_unless_it_expires() {
+    let (store, key) = (store_at("REDIS_URL").with_layout(Layout::Hash), prefix());
+    store.write(&[Write::delete(&key, 1.into(), MINUTE)]).await.unwrap();
+    let mut redis = connect(&service("REDIS_URL"));
+    let sibling =
+        redis.keys::<_, Vec<String>>(format!("ifnewer:version:*{key}")).unwrap().remove(0);
+    redis.set::<_, _, ()>(&sibling, r#"{"version":"n7---------0","value":{"a":null}}"#).unwrap();
+    assert_eq!(value_of(&store, &key).await.as_deref(), Some(r#"{"a":null}"#));
+    // It could now also be what an expired row of text columns has left behind.
+    redis.expire::<_, ()>(&sibling, 600).unwrap();
+    assert_eq!(value_of(&store, &key).await, None);
+}

@@ -1,9 +1,13 @@
 //! One suite against every backend. The servers come from `scripts/services up`.
 
+mod bounded_reads;
 mod conformance;
 mod layouts;
+mod metadata;
 mod model;
 mod redis_only;
+#[cfg(feature = "simulation")]
+mod simulation;
 
 use ifnewer_store::Store;
 

@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::{Served, fresh_table, garbage, last_json};
 use crate::rig::{Line, Product, Topic, assert_mentions};
+use crate::support::Process;
 
 #[test]
 fn a_healthy_run_is_quiet_and_json_logs_are_json_to_the_end() {
@@ -84,7 +85,76 @@ fn completions_need_no_configuration_and_know_the_commands() {
     }
     let script = print("bash")
         + "\nCOMP_WORDS=(ifnewer status --w) COMP_CWORD=2; _ifnewer ifnewer --w status; echo $COMPREPLY";
-    let completed =
-        crate::support::Process::spawn(&mut std::process::Command::new("bash"), &script);
+    let completed = Process::spawn(&mut std::process::Command::new("bash"), &script);
     assert_eq!(completed.finish(), "--watch\n");
+}
+
+const ESCAPES: &str = "a\u{1b}[2J\u{9b}2J\u{7f}\u{e}\r\nforged";
+
+/// Its output must show [`ESCAPES`], but not as it is.
+#[track_caller]
+fn assert_printable(mut process: Process) -> String {
+    process.await_end();
+    let output = process.output();
+    let has_control = output.contains(|it: char| it.is_control() && it != '\n');
+    assert!(output.contains("forged") && !has_control, "{output:?}");
+    assert!(!output.contains("\nforged"), "{output:?}");
+    output
+}
+
+#[test]
+fn no_report_holds_a_control_character_from_a_key_a_value_or_a_cause() {
+    let (topic, letters) = (Topic::new(1), Topic::new(1));
+    let product = Product::with(&format!(
+        "[projections.item]\ntopics = '{}'\nconnector = 'events'\nnamespace = 'shop'\n\
+         on_error = 'dead-letter'\ndead_letter_topic = '{}'",
+        topic.name, letters.name
+    ));
+    let value = format!("{{\r\n\t\"text\": {}}}", json!(ESCAPES));
+    topic.send(&[Line::new(ESCAPES, value), Line::new("bad", "{")]);
+    product.until_end().finish();
+    let mut letter = letters.read().remove(0);
+    letter.key = Some("another".into());
+    letter.headers.extend(["__connect.errors.exception.message".into(), ESCAPES.into()]);
+    letters.send(&[letter]);
+
+    let commands: [&[&str]; 8] = [
+        &["preview", "item"],
+        &["preview", "item", "--json"],
+        &["get", "item", ESCAPES, "--json"],
+        &["dead-letters", "list", "item", "--json"],
+        &["get", "item", ESCAPES],
+        &["keys"],
+        &["keys", "--json"],
+        &["dead-letters", "list", "item"],
+    ];
+    for command in commands {
+        assert_printable(product.start(command));
+    }
+    topic.send(&[Line::new(ESCAPES, "{")]);
+    assert_printable(product.start(&[
+        "skip",
+        "item",
+        "--partition",
+        "0",
+        "--offset",
+        "2",
+        "--yes",
+    ]));
+}
+
+#[test]
+fn no_log_line_or_error_holds_a_control_character_from_a_record() {
+    let mut product = Product::on("^(?s)a.*", "entity = 'item'\non_error = 'skip'");
+    let from_file = |product: &Product, topic: String| {
+        product.write("records", json!(Line { topic, ..garbage(0) }).to_string());
+        product.start(&["run", "--from-file", "records"])
+    };
+    assert_mentions(&assert_printable(from_file(&product, ESCAPES.into())), &["WARN"]);
+    assert_mentions(&assert_printable(from_file(&product, format!("b{ESCAPES}"))), &["error: "]);
+
+    product.set("LOG__FORMAT", "json");
+    let log = assert_printable(from_file(&product, ESCAPES.into()));
+    let warning = last_json(log.lines().find(|line| line.contains("forged")).unwrap());
+    assert_mentions(warning["message"].as_str().unwrap(), &[ESCAPES]);
 }

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{fresh_table, garbage, last_json, run_with_newer_protocol};
-use crate::rig::{Product, Table, Topic, assert_mentions};
+use crate::rig::{Line, Product, Table, Topic, assert_mentions};
 use crate::support::{Process, eventually};
 
 /// Waits until the last report of `status --watch --json` has a first projection that `is_right`.
@@ -94,4 +94,29 @@ fn it_names_a_missing_topic_and_a_start_that_would_be_refused() {
         "[projections.other]\ntopics = 'absent'\nconnector = 'debezium'\nnamespace = 'shop'";
     let text = Product::on(&topic.name, other).start(&["status"]).fail();
     assert_mentions(&text, &["stopped", "allow_partial_view", "! the topic absent does not exist"]);
+}
+
+#[test]
+fn a_patch_cache_that_has_lost_expired_records_is_not_shown_as_stopped() {
+    let topic = Topic::new(1);
+    let mut product = Product::with(&format!(
+        "[projections.item]\ntopics = '{}'\nconnector = 'events'\nnamespace = 'shop'\n\
+         kind = 'cache'\nversion = 'rev'\npatch = true",
+        topic.name
+    ));
+    let patch = |rev: u8| Line::new(1, json!({ "rev": rev }));
+    topic.send(&[patch(1)]);
+    product.until_end().finish();
+    product.redis.run::<()>(&["SAVE"]);
+    topic.send(&[patch(2), patch(3)]);
+    product.until_end().finish();
+    topic.expire_before(0, 2);
+    // Redis comes back from the older backup.
+    product.redis.stop();
+    product.redis.restart();
+
+    let report = last_json(&product.start(&["status", "--json"]).fail());
+    let partition = &report["projections"][0]["partitions"][0];
+    assert_eq!((&partition["state"], &partition["offset"]), (&json!("no_consumer"), &json!(2)));
+    assert_mentions(&product.until_end().finish(), &["reading it again from 2"]);
 }

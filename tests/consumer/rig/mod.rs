@@ -21,3 +21,11 @@ pub fn assert_mentions(output: &str, parts: &[&str]) {
         assert!(output.contains(part), "no {part:?} in:\n{output}");
     }
 }
+
+/// The arguments of the last `ifnewer COMMAND …` that `output` advises.
+#[track_caller]
+pub fn advised_command<'a>(output: &'a str, command: &str) -> Vec<&'a str> {
+    let start = output.rfind(&format!("ifnewer {command} "));
+    let advice = &output[start.unwrap_or_else(|| panic!("no {command} in:\n{output}"))..];
+    advice.split([';', '\n']).next().unwrap().split(' ').skip(1).collect()
+}

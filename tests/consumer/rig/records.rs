@@ -82,7 +82,9 @@ impl Table {
                     self.rows.get(&id.to_string()).map_or(Value::Null, |old| old[name].clone());
             }
         }
-        let op = if self.rows.insert(id.to_string(), row).is_some() { "u" } else { "c" };
+        let is_partial = row != sent;
+        let is_update = self.rows.insert(id.to_string(), row).is_some() || is_partial;
+        let op = if is_update { "u" } else { "c" };
         self.event(Some(id), op, Value::Null, sent, "false")
     }
 

@@ -2,6 +2,7 @@
 
 mod alter_table;
 mod catalog;
+mod deferrable_key;
 mod flattened;
 mod incremental_snapshot;
 mod toast;
@@ -17,7 +18,7 @@ use crate::support::{Process, wait_for};
 struct Chain {
     projection: Projection,
     topic: Topic,
-    _consumer: Process,
+    consumer: Process,
     _connector: Connector,
 }
 
@@ -30,7 +31,7 @@ impl Chain {
         let settings = [database.connector_settings()].into_iter().chain(settings);
         let connector = Connector::shared(&database.name, settings);
         await_streaming(database);
-        Self { projection, topic, _consumer: consumer, _connector: connector }
+        Self { projection, topic, consumer, _connector: connector }
     }
 
     /// Waits for these rows, and checks that a replay of the whole topic leaves them alone.

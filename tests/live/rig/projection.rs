@@ -15,6 +15,8 @@ pub type Rows = BTreeMap<String, Value>;
 
 /// One topic projected into a namespace of its own.
 pub struct Projection {
+    /// More settings for the consumers that start from now on.
+    pub settings: &'static str,
     topic: String,
     namespace: String,
     folder: TempDir,
@@ -23,6 +25,7 @@ pub struct Projection {
 impl Projection {
     pub fn of(topic: &Topic) -> Self {
         Self {
+            settings: "",
             topic: topic.name.clone(),
             namespace: unique("live"),
             folder: TempDir::new().unwrap(),
@@ -45,7 +48,7 @@ impl Projection {
     }
 
     fn run(&self, group: &str) -> Command {
-        let Self { topic, namespace, .. } = self;
+        let Self { settings, topic, namespace, .. } = self;
         let (brokers, redis) = (service("KAFKA_BROKERS"), service("REDIS_URL"));
         let config = format!(
             r#"
@@ -64,6 +67,7 @@ impl Projection {
             topics = ["{topic}"]
             connector = "debezium"
             namespace = "{namespace}"
+            {settings}
             "#
         );
         let path = self.folder.path().join(unique("config") + ".toml");

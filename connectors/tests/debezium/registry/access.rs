@@ -122,6 +122,7 @@ fn wrong_settings_are_named_at_the_start() {
         (json!({ "folder": own.cert_file }), "folder"),
     ] {
         let error = Registry::new(&serde_json::from_value(settings).unwrap()).err().expect(name);
-        assert!(error.starts_with(name) && !error.contains(SECRET), "{error}");
+        assert_eq!(error.setting, name, "{error}");
+        assert!(!error.problem.contains(SECRET), "{error}");
     }
 }

@@ -22,6 +22,8 @@ pub fn json_lines(file: &Path) -> Vec<Value> {
 pub fn records(capture: &str) -> Vec<Message> {
     let bytes = |text: &Value| text.as_str().map(Vec::from);
     let message = |line: Value| Message {
+        topic: None,
+        partition: 0,
         offset: line["offset"].as_u64().unwrap(),
         key: bytes(&line["key"]),
         value: bytes(&line["payload"]),

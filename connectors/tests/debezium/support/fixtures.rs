@@ -63,7 +63,7 @@ pub fn records(capture: &str, framing: Framing) -> Vec<Message> {
             headers.push((name, Some(value)));
             Some(body)
         });
-        Message { offset, key, value, headers }
+        Message { offset, key, value, headers, ..Message::default() }
     };
     lines.into_iter().zip(0..).map(message).collect()
 }

@@ -3,8 +3,10 @@
 pub mod captures;
 pub mod fixtures;
 
-use ifnewer_connectors::{Action, Connector, Debezium, DecodeError, Merge, Record, Registry};
-use ifnewer_store::{ChangeVersion, Position, Version};
+use ifnewer_connectors::{
+    Action, Connector, Database, Debezium, DecodeError, Merge, Record, Registry, apply_merge,
+};
+use ifnewer_core::{ChangeVersion, Log, Position, Version};
 use serde_json::{Value, json};
 
 /// Stands for a user's data. [`Message::refusal`] fails if an error quotes it.
@@ -59,6 +61,8 @@ pub fn with_schema(schema: &Value, payload: &str) -> String {
 /// A record that owns its bytes.
 #[derive(Debug, Clone, Default)]
 pub struct Message {
+    pub topic: Option<&'static str>,
+    pub partition: u32,
     pub offset: u64,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
@@ -91,8 +95,14 @@ impl Message {
 
     pub fn decode(&self, connector: &mut Debezium) -> Result<Vec<Seen>, DecodeError> {
         let (key, value) = (self.key.as_deref(), self.value.as_deref());
-        let record =
-            Record { key, value, headers: &self.headers, ..Record::new(self.offset, None, None) };
+        let record = Record {
+            topic: self.topic.unwrap_or("test"),
+            log: Log::new(b"test", self.partition),
+            key,
+            value,
+            headers: &self.headers,
+            ..Record::new(self.offset, None, None)
+        };
         let mut seen = Vec::new();
         connector.decode(&record, &mut |change| {
             let parse = |text| serde_json::from_str(text).expect("a change holds valid JSON");
@@ -105,7 +115,8 @@ impl Message {
                 Action::Snapshot(edge) => Did::Other(Action::Snapshot(edge)),
             };
             let (version, origin) = (change.version, change.origin);
-            seen.push(Seen { id: change.id.into(), version, origin, did });
+            let (table, key_fields) = (change.table.into(), change.key_fields.into());
+            seen.push(Seen { id: change.id.into(), version, origin, did, table, key_fields });
         })?;
         Ok(seen)
     }
@@ -144,6 +155,8 @@ pub struct Seen {
     pub version: Version,
     pub origin: Option<ChangeVersion>,
     pub did: Did,
+    pub table: String,
+    pub key_fields: String,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -181,7 +194,13 @@ impl Seen {
         connector: &mut Debezium,
     ) -> Result<Value, DecodeError> {
         let Did::Merge(merge, partial) = &self.did else { panic!("no merge: {self:?}") };
-        let merged = merge.apply(stored.map(Value::to_string).as_deref(), partial, connector)?;
+        let merged = apply_merge(
+            *merge,
+            Database::Unknown,
+            stored.map(Value::to_string).as_deref(),
+            partial,
+            connector,
+        )?;
         Ok(serde_json::from_str(&merged.unwrap()).unwrap())
     }
 }

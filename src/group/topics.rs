@@ -1,0 +1,32 @@
+//! Whether a projection's topics exist, and whether it can read them.
+
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+
+use crate::kafka::api::{TopicFacts, Topics};
+use crate::projection::Projection;
+use crate::view::View;
+use crate::view::topic::Topic;
+
+/// The topic, if the projection can read it.
+pub(crate) fn admit_topic(view: &View, name: &str, facts: &TopicFacts) -> Result<Arc<Topic>> {
+    let projection = &view.projection;
+    ensure!(
+        !(projection.folds && facts.deletes_kept.is_some()),
+        "the topic {name} is compacted, which removes events that a fold needs"
+    );
+    let ttl = projection.settings.check_tombstone_ttl(facts.kept);
+    ttl.map_err(|problem| anyhow!("for the topic {name}, tombstone_ttl {problem}"))?;
+    Topic::new(view, name, facts.id.clone(), facts.kept)
+}
+
+/// Names a topic of the projection that does not exist.
+pub(crate) fn missing_topic(projection: &Projection, topics: &Topics) -> Option<String> {
+    match projection.topics.names().iter().find(|name| !topics.contains_key(*name)) {
+        Some(name) => Some(format!("the topic {name} does not exist")),
+        None => topics
+            .is_empty()
+            .then(|| format!("no topic matches {}", projection.settings.topics.join(", "))),
+    }
+}

@@ -1,0 +1,55 @@
+//! The Kafka traits, implemented with librdkafka. All unsafe code of this crate is here.
+
+mod admin;
+pub(crate) mod catalog;
+pub(crate) mod dead_letter_producer;
+pub(crate) mod factory;
+mod fetch_setting;
+mod fetch_size;
+mod first_record;
+mod listener;
+mod lists;
+mod properties;
+mod queue;
+mod queue_consumer;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use self::catalog::AdminCatalog;
+use self::factory::ClientFactory;
+use self::queue_consumer::QueueConsumer;
+use super::api::{Catalog, Consumer, Kafka};
+
+/// A cluster, as the projection with this consumer group sees it.
+pub(crate) struct Cluster {
+    pub factory: ClientFactory,
+    pub group: String,
+}
+
+impl Cluster {
+    pub(crate) fn admin_catalog(&self) -> Result<AdminCatalog> {
+        AdminCatalog::new(&self.factory, &self.group)
+    }
+}
+
+impl Kafka for Cluster {
+    fn group(&self) -> &str {
+        &self.group
+    }
+
+    fn catalog(&self) -> Result<Arc<dyn Catalog>> {
+        Ok(Arc::new(self.admin_catalog()?))
+    }
+
+    fn member(&self) -> Result<Box<dyn Consumer>> {
+        let consumer = self.factory.consumer(&self.group)?;
+        Ok(Box::new(QueueConsumer::new(consumer, self.factory.is_classic())?))
+    }
+
+    fn reader(&self) -> Result<Box<dyn Consumer>> {
+        let consumer = self.factory.outsider(&self.group)?;
+        Ok(Box::new(QueueConsumer::new(consumer, self.factory.is_classic())?))
+    }
+}

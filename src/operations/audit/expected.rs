@@ -1,0 +1,170 @@
+//! What each key should hold, by the same rules that the writer follows.
+
+use std::sync::Mutex;
+
+use anyhow::{Context as _, Result, bail};
+use foldhash::HashMap;
+use ifnewer_connectors::Connector;
+use ifnewer_store::Keyspace;
+
+use super::compare::Comparison;
+use super::spill::{Share, Spill, Spilled, hash};
+use crate::pipeline::decode::chunk::Item;
+use crate::pipeline::resolve::key_state::Refusal;
+use crate::pipeline::resolve::key_state::{ChangeOutcome, Input, KeyState};
+use crate::pipeline::write::row_writer::RowWriter;
+use crate::pipeline::write::sweep::Sweeper;
+use crate::view::metadata::floor::Floor;
+use crate::view::partition::Partition;
+
+/// A share that needs more memory than this is taken in parts.
+const MAX_BYTES: usize = 32 << 20;
+
+pub(crate) struct Expected<'s> {
+    /// The last change that was applied to the key.
+    pub item: Item,
+    pub value: Option<String>,
+    pub partition: &'s Partition,
+    /// A later change could not be applied, so the value is not known.
+    pub is_unknown: bool,
+}
+
+pub(crate) type Keys<'s> = HashMap<Box<str>, Expected<'s>>;
+
+pub(crate) struct Expectation<'s> {
+    writer: &'s RowWriter,
+    spill: &'s Spill,
+    connector: Mutex<Box<dyn Connector>>,
+    /// The floors in Redis, raised by the topic's TRUNCATEs.
+    floors: HashMap<&'s Keyspace, Floor>,
+}
+
+impl<'s> Expectation<'s> {
+    pub(crate) async fn new(writer: &'s RowWriter, spill: &'s Spill) -> Result<Self> {
+        let keyspaces: Vec<_> =
+            spill.partitions.values().flat_map(|partition| &partition.topic.keyspaces).collect();
+        let floors = Floor::read_all(writer.view.metadata(), &keyspaces).await?;
+        let mut floors: HashMap<_, _> = keyspaces.into_iter().zip(floors).collect();
+        for (partition, keyspace, truncate) in &spill.truncates {
+            floors.entry(&partition.topic.keyspaces[*keyspace]).or_default().raise(*truncate);
+        }
+        Ok(Self {
+            writer,
+            spill,
+            connector: Mutex::new((writer.view.projection.connector)()?),
+            floors,
+        })
+    }
+
+    pub(crate) async fn compare_share(
+        &self,
+        share: &Share,
+        comparison: &mut Comparison<'_>,
+    ) -> Result<()> {
+        // A part is the keys whose hashes begin with these bits.
+        let mut parts = vec![(0_u32, 0_u64)];
+        while let Some((bits, prefix)) = parts.pop() {
+            let mut keys = Keys::default();
+            let mut bytes = 0_usize;
+            let fits = share.read(|change| {
+                if hash(change.key).checked_shr(64 - bits).unwrap_or(0) == prefix {
+                    bytes = bytes.saturating_add_signed(self.apply(&change, &mut keys)?);
+                }
+                Ok(bytes <= MAX_BYTES || keys.len() == 1)
+            })?;
+            if fits {
+                self.writer.in_time(comparison.check(&keys)).await?;
+            } else {
+                parts.extend((0..4).map(|quarter| (bits + 2, prefix << 2 | quarter)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Applies one change to `keys`, and returns by how many bytes they have grown.
+    fn apply(&self, change: &Spilled<'_>, keys: &mut Keys<'s>) -> Result<isize> {
+        let item = change.item().context("a temporary file is damaged")?;
+        let partition = &*self.spill.partitions[&item.origin.log()];
+        let known = keys.get_mut(change.key);
+        let size = |value: Option<&str>| {
+            (2 * size_of::<Expected<'_>>() + change.key.len() + value.map_or(0, str::len))
+                .cast_signed()
+        };
+        let before = known.as_ref().map_or(0, |known| size(known.value.as_deref()));
+
+        let key_hash = change.key_hash.filter(|_| self.writer.view.projection.records_misses);
+        let bad = key_hash.and_then(|hash| self.spill.missed.get(&hash)).into_iter().flatten();
+        let mut state = KeyState {
+            version: known.as_ref().map(|known| known.item.version),
+            origin: known.as_ref().map(|known| known.item.origin),
+            value: known.as_ref().and_then(|known| known.value.as_deref()).map(Into::into),
+            missed: bad.copied().collect(),
+            ..KeyState::default()
+        };
+        let floor = &self.floors[&partition.topic.keyspaces[item.keyspace]];
+        let is_below_floor = item.is_below(floor);
+        // The order in which consumers met two logs is not known, and a merge depends on it.
+        let spans_logs = known.as_ref().is_some_and(|known| {
+            known.item.origin.log() != item.origin.log()
+                && (known.item.is_merge() || item.is_merge())
+        });
+        let is_merge_onto_unknown = (spans_logs
+            || known.as_ref().is_some_and(|known| known.is_unknown))
+            && item.is_merge()
+            && !is_below_floor;
+        let input = Input {
+            item: &item,
+            value: change.value.into(),
+            partition,
+            is_below_floor,
+            floor: Some(floor),
+            renews: false,
+            rewrites: false,
+        };
+        let is_unknown = match state.apply(input, &self.connector) {
+            Ok(ChangeOutcome::Stale(_)) => {
+                drop(state);
+                if let Some(known) = known {
+                    known.is_unknown |= spans_logs;
+                }
+                return Ok(0);
+            }
+            Ok(ChangeOutcome::Restated) => known.as_ref().is_some_and(|known| known.is_unknown),
+            Ok(_) => is_merge_onto_unknown,
+            Err(Refusal::Unavailable(what)) => bail!(what),
+            Err(_) => true,
+        };
+        let item =
+            Item { version: state.version.filter(|_| !is_unknown).unwrap_or(item.version), ..item };
+        let value = state.value.map(Into::into);
+        let expected = Expected { item, value, partition, is_unknown };
+        let after = size(expected.value.as_deref());
+        match known {
+            Some(known) => *known = expected,
+            None => _ = keys.insert(change.key.into(), expected),
+        }
+        Ok(after - before)
+    }
+
+    /// Makes sure that Redis knows the topic's TRUNCATEs, and sweeps again if one came meanwhile.
+    pub(crate) async fn enforce_floors(&self) -> Result<()> {
+        let sweeper = |partition: &'s Partition, keyspace| {
+            Sweeper::new(self.writer, keyspace, partition.tombstone_ttl())
+        };
+        for (partition, keyspace, truncate) in self.spill.truncates.iter().rev() {
+            sweeper(partition, &partition.topic.keyspaces[*keyspace]).truncate(*truncate).await?;
+        }
+        for (&keyspace, known) in &self.floors {
+            let floor = Floor::read_all(self.writer.view.metadata(), &[keyspace]).await?[0];
+            let partition = self
+                .spill
+                .partitions
+                .values()
+                .find(|partition| partition.topic.keyspaces.contains(keyspace));
+            if let Some(partition) = partition.filter(|_| floor.is_above(known)) {
+                sweeper(partition, keyspace).sweep(&floor).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! Skips a bad record, sends it to the dead-letter topic, or stops its partition.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::{BoxFuture, join_all};
+use ifnewer_store::{ChangeVersion, Conflict};
+
+use crate::pipeline::Pipeline;
+use crate::pipeline::decode::owned_record::OwnedRecord;
+use crate::pipeline::resolve::batch::{Batch, Fault};
+use crate::pipeline::resolve::key_state::Refusal;
+use crate::runtime::lock;
+use crate::view::metadata::Metadata;
+use crate::view::metadata::floor::Floor;
+use crate::view::partition::{Partition, Pass};
+use crate::view::partition_state::{PartitionEvent, PartitionState};
+
+/// How many bad records of one batch are logged one by one.
+const LOGGED: usize = 5;
+const SKIP_POLL: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub(crate) enum OnBad {
+    Stop,
+    Skip,
+    DeadLetter(Arc<dyn DeadLetterSink>),
+    /// The bad record is only counted and logged. This is for records that a consumer has handled
+    /// before.
+    Report,
+}
+
+/// Keeps bad records, so that they can be retried.
+pub(crate) trait DeadLetterSink: Send + Sync {
+    /// Returns once the dead letter is safely stored.
+    fn send<'a>(
+        &'a self,
+        partition: &'a Partition,
+        original: Option<&'a OwnedRecord>,
+        cause: String,
+    ) -> BoxFuture<'a, Result<()>>;
+}
+
+/// Bad records, by the hash of their key. Redis knows only the last one of each key, so this keeps
+/// those of the current batch, or those of all batches in a second reading.
+pub(crate) type Reported = foldhash::HashMap<u64, Vec<ChangeVersion>>;
+
+/// Skips each of the batch's bad records, or stops its partition there.
+pub(crate) async fn dispose(
+    pipeline: &Pipeline,
+    batch: &mut Batch<'_>,
+    reported: &Mutex<Reported>,
+) -> Result<()> {
+    let (mut faults, early): (Vec<_>, Vec<_>) =
+        batch.faults.drain(..).partition(|fault| fault.partition.pass == Pass::Whole);
+    // The pass of whole records that follows will find the same bad records.
+    batch.drop_records(&early);
+    faults.sort_by_key(|fault| fault.record.offset);
+    faults.dedup_by(|a, b| std::ptr::eq(a.record, b.record));
+    let metadata = pipeline.view().metadata();
+    let mut passed = Vec::new();
+    for fault in faults {
+        if batch.is_cut_off(&fault) {
+            continue;
+        }
+        let is_passed = may_pass(pipeline, &fault).await?;
+        if is_passed { passed.push(fault) } else { batch.stop_at(fault) }
+    }
+    if let OnBad::DeadLetter(letters) = &pipeline.on_bad {
+        let sending = passed.iter().map(|fault| {
+            let original = fault.record.original.as_deref();
+            letters.send(fault.partition, original, fault.refusal.to_string())
+        });
+        let sent = join_all(sending).await;
+        for (fault, sent) in std::mem::take(&mut passed).into_iter().zip(sent) {
+            match sent {
+                Ok(()) => {
+                    pipeline.meter.dead_letters.increment(1);
+                    passed.push(fault)
+                }
+                Err(_) if batch.is_cut_off(&fault) => {}
+                Err(_) if metadata.may_skip(fault.partition, fault.record.offset).await? => {
+                    passed.push(fault)
+                }
+                Err(error) => batch.stop_at(Fault {
+                    refusal: Refusal::Bad(format!("{}; and {error}", fault.refusal)),
+                    ..fault
+                }),
+            }
+        }
+    }
+    let causes = passed.iter().filter(|fault| {
+        pipeline.view().projection.records_misses && !matches!(fault.refusal, Refusal::Missed(_))
+    });
+    for fault in causes.clone() {
+        if let Some(hash) = fault.record.key_hash {
+            lock(reported).entry(hash).or_default().push(fault.place());
+        }
+    }
+    if !matches!(pipeline.on_bad, OnBad::Report) {
+        let missed: Vec<_> =
+            causes
+                .flat_map(|fault| {
+                    fault.partition.topic.keyspaces.iter().filter_map(|keyspace| {
+                        Some((keyspace, fault.record.key_hash?, fault.place()))
+                    })
+                })
+                .collect();
+        metadata.add_missed(missed.into_iter()).await?;
+    }
+    log(pipeline, &passed);
+    batch.summary.bad += batch.drop_records(&passed);
+    Ok(())
+}
+
+async fn may_pass(
+    pipeline: &Pipeline,
+    Fault { partition, record, refusal }: &Fault<'_>,
+) -> Result<bool> {
+    let metadata = pipeline.view().metadata();
+    let topic = &partition.topic;
+    if matches!(refusal, Refusal::Baseless(_)) {
+        if !topic.is_incomplete()
+            && partition.may_have_lost_base(record.offset)
+            && !metadata.may_skip(partition, record.offset).await?
+        {
+            metadata.set_incomplete(topic).await?;
+            Floor::observe(pipeline.view(), std::slice::from_ref(partition)).await?;
+        }
+        // The snapshot that repairs the view brings this row too.
+        if topic.is_incomplete() {
+            return Ok(true);
+        }
+    }
+    // If a key cannot be written, the record is not to blame, so `on_error` does not apply. If a
+    // key missed a record, someone has already agreed to leave that key outdated.
+    match (&pipeline.on_bad, refusal) {
+        (OnBad::Report, _)
+        | (_, Refusal::Missed(_))
+        | (OnBad::Skip | OnBad::DeadLetter(_), Refusal::Bad(_) | Refusal::Baseless(_)) => Ok(true),
+        _ => metadata.may_skip(partition, record.offset).await,
+    }
+}
+
+fn log(pipeline: &Pipeline, passed: &[Fault<'_>]) {
+    let action = if matches!(pipeline.on_bad, OnBad::DeadLetter(_)) {
+        "dead-lettered"
+    } else {
+        "passed over"
+    };
+    for Fault { partition, record, refusal } in passed.iter().take(LOGGED) {
+        tracing::warn!("{partition} offset {} is bad, and was {action}: {refusal}", record.offset);
+    }
+    if passed.len() > LOGGED {
+        tracing::warn!("{} more bad records were {action}", passed.len() - LOGGED);
+    }
+}
+
+/// Stops `partition` at the bad record, until `ifnewer skip` names it.
+pub(crate) fn stop(
+    pipeline: &Pipeline,
+    partition: &Arc<Partition>,
+    offset: u64,
+    refusal: &Refusal,
+) {
+    if partition.state() != PartitionState::Reading {
+        return;
+    }
+    let topic = &partition.topic.name;
+    let number = partition.number;
+    let name = &pipeline.view().projection.name;
+    // `on_error` does not apply to a key that cannot be written.
+    let other_way = match refusal {
+        Refusal::KeyConflict(_, Conflict::Foreign) => format!(
+            "; or, to take over the keys of another sink, stop that sink and these consumers, and \
+             run: ifnewer adopt {name} --yes"
+        ),
+        Refusal::Conflict(_) | Refusal::KeyConflict(..) => String::new(),
+        _ if pipeline.view().projection.folds => String::new(),
+        _ => "; or set on_error to \"dead-letter\" or \"skip\"".into(),
+    };
+    partition.stop(format_args!(
+        "the record at offset {offset} is bad: {refusal}. Mend the cause and restart; or pass over \
+         it with: ifnewer skip {name} --topic {topic} --partition {number} --offset {offset} \
+         --yes{other_way}"
+    ));
+    tokio::spawn(await_skip(pipeline.view().metadata().clone(), Arc::downgrade(partition), offset));
+}
+
+async fn await_skip(metadata: Metadata, partition: std::sync::Weak<Partition>, offset: u64) {
+    loop {
+        tokio::time::sleep(SKIP_POLL).await;
+        let Some(partition) = partition.upgrade() else { return };
+        if metadata.may_skip(&partition, offset).await.unwrap_or(false) {
+            partition.apply(PartitionEvent::AllowResume);
+            return;
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Writes batches, sweeps and masks. Its [`row_writer`] is the only code that changes rows.
+
+pub(crate) mod bad_records;
+mod batch_writer;
+pub(crate) mod masks;
+pub(crate) mod row_writer;
+pub(crate) mod scheduler;
+pub(crate) mod schema_check;
+pub(crate) mod schemes;
+mod send;
+pub(crate) mod sweep;

@@ -1,0 +1,49 @@
+//! The parts of ifnewer that the simulated processes run.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::process::Environment;
+use crate::app::ConfiguredProjection;
+use crate::operations::replay::{Replay, ReplayStart};
+use crate::operations::status::StatusReader;
+use crate::pipeline::Pipeline;
+use crate::pipeline::write::bad_records::OnBad;
+use crate::{Config, Connectors, Until};
+
+/// With one thread, records are decoded where they are fetched.
+const DECODE_THREADS: usize = 1;
+
+/// `ifnewer run`.
+pub(super) async fn consume(environment: Environment) -> Result<()> {
+    let projection = configure(&environment)?;
+    let Environment { kafka, shutdown, .. } = environment;
+    let pipeline = projection.pipeline(DECODE_THREADS);
+    crate::consumer::run(Arc::new(kafka), pipeline, projection.health, shutdown, Until::Shutdown)
+        .await
+}
+
+/// `ifnewer replay`.
+pub(super) async fn replay(environment: Environment) -> Result<()> {
+    let pipeline = configure(&environment)?.pipeline(DECODE_THREADS);
+    let pipeline = Pipeline { on_bad: OnBad::Report, ..pipeline };
+    let replay = Replay {
+        from: ReplayStart::Earliest,
+        rate: None,
+        writes_rows: true,
+        progress: &|_, _, _| {},
+    };
+    replay.run(&environment.kafka, &pipeline, None).await
+}
+
+/// What `ifnewer status` reads with.
+pub(super) fn status_reader(environment: Environment) -> Result<StatusReader> {
+    let view = configure(&environment)?.view;
+    StatusReader::new(Arc::new(environment.kafka), view)
+}
+
+fn configure(environment: &Environment) -> Result<ConfiguredProjection> {
+    let config = Config::from_toml(&environment.config)?;
+    Ok(ConfiguredProjection::all(&config, &Connectors::default(), &environment.store)?.remove(0))
+}
