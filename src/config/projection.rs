@@ -55,6 +55,17 @@ pub(crate) struct ProjectionSettings {
     /// Lets a new group start on a topic whose beginning has expired.
     #[serde(default)]
     pub allow_partial_view: bool,
+    /// Lets ifnewer ask the source to send rows again.
+    pub resync: Option<ResyncSettings>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ResyncSettings {
+    /// Debezium's `signal.kafka.topic`.
+    pub signal_topic: String,
+    /// Debezium's `notification.sink.topic.name`.
+    pub notification_topic: String,
 }
 
 /// What Redis is to the data.

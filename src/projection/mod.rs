@@ -81,8 +81,17 @@ impl Projection {
                     ),
                 )
             })??;
-        let topics = Selector::of_projection(&name, &settings.topics, &related.dead_letter_topics)
-            .map_err(|problem| section.fault("topics", problem))?;
+        let mut topics =
+            Selector::of_projection(&name, &settings.topics, &related.dead_letter_topics)
+                .map_err(|problem| section.fault("topics", problem))?;
+        if let Some(resync) = &settings.resync {
+            for (setting, topic) in [
+                ("resync.signal_topic", &resync.signal_topic),
+                ("resync.notification_topic", &resync.notification_topic),
+            ] {
+                topics.leave_out(topic).map_err(|problem| section.fault(setting, problem))?;
+            }
+        }
         let identity = Identity::new(&name, &settings, &topics)
             .map_err(|problem| section.fault("key", problem))?;
         let sample = connector()?;

@@ -10,6 +10,8 @@ pub(crate) struct Selector {
     names: Vec<String>,
     patterns: Vec<Regex>,
     dead_letter_topics: DeadLetterTopics,
+    /// The topics that no pattern matches.
+    left_out: Vec<String>,
 }
 
 impl Selector {
@@ -55,6 +57,18 @@ impl Selector {
         Ok(Self { dead_letter_topics: dead_letter_topics.clone(), ..Self::new(entries)? })
     }
 
+    /// Keeps the patterns from matching `topic`, which carries no rows.
+    pub(crate) fn leave_out(&mut self, topic: &str) -> Result<(), String> {
+        if Self::new(&[topic.to_owned()])?.has_patterns() {
+            return Err("name one topic, without a pattern".into());
+        }
+        if self.is_named(topic) || self.left_out.iter().any(|other| other == topic) {
+            return Err(format!("this projection already uses {topic} for something else"));
+        }
+        self.left_out.push(topic.to_owned());
+        Ok(())
+    }
+
     /// Returns the dead-letter topics of the whole configuration.
     pub(crate) fn dead_letter_topics(&self) -> &DeadLetterTopics {
         &self.dead_letter_topics
@@ -74,7 +88,7 @@ impl Selector {
     }
 
     /// Whether `topic` is selected. A pattern never matches Kafka's own topics, Debezium's
-    /// heartbeats, or a dead-letter topic.
+    /// heartbeats, a dead-letter topic, or a topic that is left out.
     pub(crate) fn matches(&self, topic: &str) -> bool {
         if self.is_named(topic) {
             return true;
@@ -82,6 +96,7 @@ impl Selector {
         !topic.starts_with("__")
             && self.patterns.iter().any(|pattern| pattern.is_match(topic))
             && !self.dead_letter_topics.contains(topic)
+            && !self.left_out.iter().any(|other| other == topic)
     }
 }
 
