@@ -20,7 +20,6 @@ use crate::operations::migration::inherit::inherit;
 use crate::pipeline::Pipeline;
 use crate::runtime::background::Background;
 use crate::runtime::lock;
-use crate::view::metadata::floor::Floor;
 use crate::view::partition::{Partition, Pass};
 use crate::view::partition_range::PartitionRange;
 use crate::view::recovery::Backfill;
@@ -193,7 +192,6 @@ impl Round {
             });
             let readings: Vec<_> = readings.collect();
             let partitions: Vec<_> = readings.iter().map(|it| it.partition.clone()).collect();
-            Floor::observe(pipeline.view(), &partitions).await?;
             if pass == Pass::Whole {
                 let live = self.requests.iter().map(|request| request.live.clone());
                 *lock(&self.readings) = live.zip(partitions.iter().cloned()).collect();

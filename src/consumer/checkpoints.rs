@@ -9,7 +9,6 @@ use crate::config::projection::Kind;
 use crate::pipeline::write::schemes;
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::checkpoint_claims::by_claim;
-use crate::view::metadata::floor::Floor;
 use crate::view::partition::{Partition, Pass};
 use crate::view::{View, key_versions};
 
@@ -29,6 +28,7 @@ pub(crate) async fn save_checkpoints(view: &View, partitions: &[Arc<Partition>])
             (*partition, Checkpoint { offset, time_ms })
         });
         let reached: Vec<_> = reached.collect();
+        view.store_losses(partitions.iter().copied()).await?;
         if retry_while_unavailable(None, || advance_checkpoints(claim, &reached)).await? {
             for (partition, checkpoint) in &reached {
                 partition.set_checkpoint(*checkpoint);
@@ -38,7 +38,7 @@ pub(crate) async fn save_checkpoints(view: &View, partitions: &[Arc<Partition>])
             evictions = claim.evictions().await?;
         }
     }
-    Floor::observe(view, partitions).await?;
+    view.observe_floors(partitions).await?;
     key_versions::follow(view).await?;
     schemes::restore(view, partitions).await?;
     Ok(evictions)

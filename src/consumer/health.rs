@@ -87,7 +87,10 @@ impl ConsumerHealth {
                     PartitionStatus::Rebuilding,
                     partition.is_rebuilding() || partition.topic.needs_masks(),
                 ),
-                (PartitionStatus::Incomplete, partition.topic.is_incomplete()),
+                (
+                    PartitionStatus::Incomplete,
+                    partition.topic.floors().iter().any(|it| it.loss.is_some()),
+                ),
                 (PartitionStatus::Incomplete, partition.topic.has_other_mapping()),
                 (PartitionStatus::Stopped, partition.is_stopped()),
             ]);

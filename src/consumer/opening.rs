@@ -19,8 +19,9 @@ use crate::pipeline::summary::Summary;
 use crate::pipeline::write::sweep::Sweeper;
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::key_versions;
-use crate::view::metadata::floor::Floor;
+use crate::view::metadata::cut::{Cut, CutFloor};
 use crate::view::metadata::known_schema::KnownSchema;
+use crate::view::metadata::loss::LossCause;
 use crate::view::partition::{Partition, Pass};
 
 pub(crate) struct Opening {
@@ -77,7 +78,7 @@ pub(crate) async fn open_partitions(
         let assigned: Vec<_> = assigned.collect();
         let partitions: Vec<_> =
             assigned.iter().map(|assigned| assigned.partition.clone()).collect();
-        Floor::observe(pipeline.view(), &partitions).await?;
+        pipeline.view().observe_floors(&partitions).await?;
         observe_mapping(pipeline.view(), &partitions).await?;
         return Ok(assigned);
     }
@@ -165,8 +166,15 @@ impl Opening {
     async fn restore_metadata(&self, pipeline: &Pipeline, plan: &Plan) -> Result<()> {
         let Some(loss) = plan.loss else { return Ok(()) };
         let topic = &self.waiting.topic;
-        if loss.is_for_good && pipeline.view().projection.settings.kind == Kind::Store {
-            pipeline.view().metadata().set_incomplete(topic).await?;
+        if let Some(offset) = plan.recovery.cut_before {
+            let cut = CutFloor::remembered(self.waiting.log, offset);
+            for keyspace in &topic.keyspaces {
+                pipeline.view().metadata().raise_cut(keyspace, &cut).await?;
+            }
+        }
+        if loss.is_for_good {
+            let lost = Cut::from_iter([(self.waiting.log, self.offsets.earliest)]);
+            pipeline.view().add_loss(topic, &lost, LossCause::Forgotten).await?;
         }
         let Some(before_ms) = plan.recovery.pruned_before_ms else { return Ok(()) };
         for keyspace in &topic.keyspaces {

@@ -18,6 +18,7 @@ use super::subscription::Subscription;
 use super::topic_watch::TopicWatch;
 use super::{gaps, turns};
 use crate::group::offsets::{LOST_BY_KAFKA, PartitionOffsets};
+use crate::group::topics::learn_partitioning;
 use crate::kafka::api::CommitMode;
 use crate::kafka::api::{
     Catalog, Consumer, Event, Fetched, Kafka, Offsets, TopicPartition, Topics,
@@ -155,6 +156,7 @@ impl<'c> Session<'c> {
                     self.learn(topics)?;
                     // librdkafka does not say when a commit has failed, as in a rebalance.
                     self.assignment.forget_commits();
+                    self.subscription.learn_ends(&ends);
                     turns::review(self.assignment.all_mut(), &ends);
                     self.member.health.learn_ends(ends);
                 }
@@ -333,14 +335,22 @@ impl<'c> Session<'c> {
 
     async fn open(&mut self, partitions: &[TopicPartition]) -> Result<Vec<AssignedPartition>> {
         let Subscription { facts, topics } = &self.subscription;
-        let openings = partitions.iter().zip(self.all_offsets(partitions).await?).map(
-            |((name, number), offsets)| Opening {
-                waiting: Partition::opening(topics[name].clone(), *number, offsets.earliest),
-                offsets,
-                deletes_kept: facts[name].deletes_kept,
-            },
-        );
-        self.coordinator.open(openings.collect(), PAUSE_AFTER).await
+        let mut openings = Vec::new();
+        for (name, topic) in topics {
+            let numbers = partitions.iter().filter(|(own, _)| own == name).map(|(_, it)| *it);
+            // An assignment can name a new partition before the next look at the topics does.
+            let Some(highest) = numbers.clone().max() else { continue };
+            let count = facts[name].partitions.max(highest + 1);
+            let all: Vec<_> = (0..count).map(|number| (name.clone(), number)).collect();
+            let all_offsets = self.all_offsets(&all).await?;
+            learn_partitioning(topic, &facts[name], &all_offsets);
+            for number in numbers {
+                let offsets = all_offsets[number as usize].clone();
+                let waiting = Partition::opening(topic.clone(), number, offsets.earliest);
+                openings.push(Opening { waiting, offsets, deletes_kept: facts[name].deletes_kept });
+            }
+        }
+        self.coordinator.open(openings, PAUSE_AFTER).await
     }
 
     async fn reopen(&mut self, partitions: &[TopicPartition]) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tracing::{error, info, warn};
 
 use crate::group::topics::admit_topic;
-use crate::kafka::api::Topics;
+use crate::kafka::api::{Offsets, Topics};
 use crate::view::View;
 use crate::view::topic::Topic;
 
@@ -23,6 +23,13 @@ pub(crate) struct News {
 }
 
 impl Subscription {
+    pub(crate) fn learn_ends(&self, ends: &Offsets) {
+        for (name, topic) in &self.topics {
+            let own = ends.range((name.clone(), 0)..=(name.clone(), i32::MAX));
+            topic.learn_ends(own.map(|((_, number), end)| (*number, *end)));
+        }
+    }
+
     pub(crate) fn learn(&mut self, view: &View, topics: Topics) -> News {
         let projection = &view.projection;
         let mut news = News::default();

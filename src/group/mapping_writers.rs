@@ -267,7 +267,7 @@ pub(crate) async fn finish_repair(
             && !metadata.has_logs_besides(keyspace, &logs).await?;
         // The other rows of a cache expire.
         let is_enough = has_all_rows || settings.is_cache();
-        let floor = Floor::read_all(metadata, &[keyspace]).await?[0];
+        let floor = Floor::read(metadata, keyspace).await?;
         let shape = view.shape(output);
         let finish = |stored: &mut Option<MappingHistory>| {
             if let Some(history) = stored.as_mut().filter(|history| history.current == shape) {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 use super::commit::Commit;
 use super::offsets::PartitionOffsets;
-use super::topics::{admit_topic, missing_topic};
+use super::topics::{admit_topic, learn_partitioning, missing_topic};
 use crate::kafka::api::{Catalog, Kafka, OffsetAt, Offsets, TopicPartition, Topics, partitions_of};
 use crate::kafka::ask_kafka;
 use crate::kafka::error::RequestError;
@@ -68,9 +68,12 @@ impl TopicSnapshot {
             .into_iter();
         for (name, facts) in &snapshot.topics {
             let topic = admit_topic(view, name, facts)?;
-            let own = (0..facts.partitions).zip(&mut all_offsets);
+            let own: Vec<_> = all_offsets.by_ref().take(facts.partitions as usize).collect();
+            learn_partitioning(&topic, facts, &own);
             snapshot.partition_ranges.extend(
-                own.map(|(number, offsets)| offsets.partition_range(topic.clone(), number)),
+                (0..)
+                    .zip(own)
+                    .map(|(number, offsets)| offsets.partition_range(topic.clone(), number)),
             );
         }
         Ok(snapshot)

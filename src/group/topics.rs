@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
+use super::offsets::PartitionOffsets;
 use crate::kafka::api::{TopicFacts, Topics};
 use crate::projection::Projection;
 use crate::view::View;
@@ -29,4 +30,12 @@ pub(crate) fn missing_topic(projection: &Projection, topics: &Topics) -> Option<
             .is_empty()
             .then(|| format!("no topic matches {}", projection.settings.topics.join(", "))),
     }
+}
+
+/// Tells `topic` what the offsets of all its partitions, in the order of their numbers, show.
+pub(crate) fn learn_partitioning(topic: &Topic, facts: &TopicFacts, all: &[PartitionOffsets]) {
+    topic.learn_ends((0..).zip(all.iter().map(|offsets| offsets.end)));
+    let commits = all.iter().filter_map(|offsets| offsets.commit_metadata.as_ref());
+    let settled = commits.filter_map(|commit| commit.recovery.settled_partitions).min();
+    topic.learn_settled_partitions(settled, facts.deletes_kept.is_some());
 }

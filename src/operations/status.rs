@@ -16,7 +16,8 @@ use crate::kafka::api::{Catalog, Kafka, TopicPartition, Topics, partitions_of};
 use crate::kafka::ranges::RangeReader;
 use crate::runtime::clock::{age, now_ms};
 use crate::view::View;
-use crate::view::metadata::floor::{Floor, remedy};
+use crate::view::metadata::floor::Floor;
+use crate::view::metadata::loss::Loss;
 use crate::view::metadata::mapping_history::MappingHistory;
 use crate::view::partition::{LIVE_WITHIN, Pass};
 use crate::view::partition_range::PartitionRange;
@@ -55,7 +56,7 @@ pub(crate) struct PartitionReport {
 #[derive(Default)]
 struct Remembered {
     checkpoint: Option<Checkpoint>,
-    incomplete_since_ms: Option<i64>,
+    loss: Option<Loss>,
     /// One for each key version that is written.
     mappings: Vec<MappingHistory>,
 }
@@ -166,7 +167,7 @@ impl StatusReader {
                 let own = histories.by_ref().take(partition_range.topic.written().count());
                 remembered.push(Remembered {
                     checkpoint,
-                    incomplete_since_ms: floor.incomplete_since_ms(),
+                    loss: floor.loss,
                     mappings: own.flatten().collect(),
                 });
             }
@@ -182,7 +183,7 @@ impl StatusReader {
         topics: &Topics,
         partition_range: &PartitionRange,
         offsets: &PartitionOffsets,
-        Remembered { checkpoint, incomplete_since_ms, mappings }: Remembered,
+        Remembered { checkpoint, loss, mappings }: Remembered,
         is_assigned: bool,
     ) -> PartitionReport {
         let projection = &self.view.projection;
@@ -196,12 +197,7 @@ impl StatusReader {
         };
         let plan = plan.ok();
         let target = projection.target_of(&topic.name);
-        let lost = incomplete_since_ms.map(|since| {
-            format!(
-                "Redis has lost rows that the topic no longer holds; {}",
-                remedy(&projection.advice, &target, since)
-            )
-        });
+        let lost = loss.map(|loss| loss.explain(&projection.advice, &target));
         let incomplete =
             lost.or_else(|| mappings.iter().find_map(|it| it.problem(&projection.advice, &target)));
         let rebuilding = plan

@@ -217,6 +217,11 @@ impl Projection {
         self.topics.dead_letter_topics().of(&self.name).unwrap_or_default()
     }
 
+    /// Whether it is a complete view whose rows can be sent again.
+    pub(crate) fn can_be_incomplete(&self) -> bool {
+        !self.settings.is_cache() && !self.folds
+    }
+
     /// Whether several topics can feed one entity.
     pub(crate) fn merges_topics(&self) -> bool {
         self.identity.only_entity().is_some()

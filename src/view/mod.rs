@@ -8,6 +8,7 @@ pub(crate) mod eviction_policy;
 pub(crate) mod format_1;
 pub(crate) mod key_versions;
 pub(crate) mod metadata;
+mod observation;
 pub(crate) mod partition;
 pub(crate) mod partition_range;
 pub(crate) mod partition_state;

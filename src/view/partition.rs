@@ -10,6 +10,7 @@ use crossbeam_utils::atomic::AtomicCell;
 use ifnewer_store::Log;
 use ifnewer_store::consumer::{Checkpoint, Claim};
 
+use super::metadata::loss::LostRecords;
 use super::partition_state::{PartitionEvent, PartitionState};
 use super::recovery::{Backfill, RecoveryState, UnreadGap};
 use super::topic::Topic;
@@ -55,6 +56,8 @@ pub(crate) struct Partition {
     /// Like `fresh_ms`, but it stays 0 until this reading has itself reached such a time.
     reached_ms: AtomicI64,
     recovery: Mutex<RecoveryState>,
+    /// The last loss that this reading has stored in Redis.
+    stored_loss: Mutex<Option<LostRecords>>,
     checkpoint_state: OnceLock<CheckpointState>,
     state: AtomicCell<PartitionState>,
     stop_reason: OnceLock<String>,
@@ -83,6 +86,7 @@ impl Partition {
             fresh_ms: 0.into(),
             reached_ms: 0.into(),
             recovery: Mutex::default(),
+            stored_loss: Mutex::default(),
             checkpoint_state: OnceLock::new(),
             state: AtomicCell::new(PartitionState::Reading),
             stop_reason: OnceLock::new(),
@@ -204,6 +208,15 @@ impl Partition {
 
     pub(crate) fn recovery(&self) -> MutexGuard<'_, RecoveryState> {
         lock(&self.recovery)
+    }
+
+    /// The partition's loss, unless this reading has stored it in Redis already.
+    pub(crate) fn unstored_loss(&self) -> Option<LostRecords> {
+        self.recovery().lost.filter(|lost| Some(*lost) != *lock(&self.stored_loss))
+    }
+
+    pub(crate) fn set_stored_loss(&self, lost: LostRecords) {
+        *lock(&self.stored_loss) = Some(lost);
     }
 
     /// Redis has confirmed every record before this offset.

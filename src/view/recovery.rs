@@ -6,7 +6,9 @@ use ifnewer_store::Log;
 use serde::{Deserialize, Serialize};
 
 use super::View;
+use super::metadata::floor::Floor;
 use super::metadata::known_schema::KnownSchema;
+use super::metadata::loss::{LossCause, LostRecords};
 use super::topic::Topic;
 
 /// The list is limited because Kafka allows 4 KB of metadata in a commit by default.
@@ -25,6 +27,15 @@ pub(crate) struct RecoveryState {
     pub skipped: BTreeSet<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pruned_before_ms: Option<i64>,
+    /// The partition's offset in the entity's cut.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut_before: Option<u64>,
+    /// What makes the entity incomplete until its cut reaches that far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lost: Option<LostRecords>,
+    /// The number of partitions with which every row's last record was written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled_partitions: Option<i32>,
     /// How many keys Redis had evicted when the tombstones were last known to be complete.
     pub evictions: u64,
     /// The key versions that are written.
@@ -97,6 +108,30 @@ impl RecoveryState {
         self.key_versions = view.key_versions.written();
         self.identity = Some(view.projection.identity.digest());
         self.mappings = view.mapping_digests(topic);
+    }
+
+    /// Records that the records before an offset do not give every row, unless a cut has made up
+    /// for them.
+    pub(crate) fn lose(&mut self, before: u64, cause: LossCause) {
+        let known = self.lost.map(|lost| lost.before).max(self.cut_before);
+        if known < Some(before) {
+            self.lost = Some(LostRecords { before, cause });
+        }
+    }
+
+    /// Copies the part of `floors` that concerns `log`. They are those of the written key versions,
+    /// oldest first.
+    pub(crate) fn remember(&mut self, log: Log, floors: &[Floor]) {
+        let Some(newest) = floors.last() else { return };
+        self.pruned_before_ms = self.pruned_before_ms.max(newest.pruned_before_ms);
+        self.cut_before = self.cut_before.max(newest.cut.swept.offset(log));
+        self.lost = self.lost.filter(|lost| self.cut_before < Some(lost.before));
+        // What only a new key version lacks must not be restored to the older ones.
+        if let Some(loss) = &floors[0].loss
+            && let Some(before) = loss.lost.offset(log)
+        {
+            self.lose(before, loss.cause);
+        }
     }
 
     pub(crate) fn skip(&mut self, offset: u64) {

@@ -1,9 +1,9 @@
 //! What a source and the writer share about a topic.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,8 +11,11 @@ use ifnewer_store::{Keyspace, Log};
 
 use super::View;
 use super::key_versions::KeyVersionRole;
+use super::metadata::cut::Cut;
+use super::metadata::floor::Floor;
 use super::metadata::known_schema::SharedSchema;
-use crate::runtime::clock::millis;
+use crate::runtime::clock::{DAY, millis};
+use crate::runtime::lock;
 
 pub(crate) struct Topic {
     pub name: String,
@@ -23,13 +26,29 @@ pub(crate) struct Topic {
     /// One output for each keyspace, in the same order.
     pub outputs: Vec<KeyVersionOutput>,
     tombstone_ttl_ms: AtomicI64,
-    /// Redis has lost rows that the topic cannot bring back.
-    pub(crate) is_incomplete: AtomicBool,
+    /// The floor of each key version that is written, as a consumer last read it.
+    floors: Mutex<Vec<Floor>>,
+    /// Clones for some key versions share this.
+    partitioning: Arc<Mutex<Partitioning>>,
     /// Stored rows may hold a column that the mapping hides.
     needs_masks: AtomicBool,
     /// Some rows were written with another mapping.
     has_other_mapping: AtomicBool,
 }
+
+/// What Kafka last said about a topic's partitions.
+#[derive(Default)]
+struct Partitioning {
+    ends: Cut,
+    count: i32,
+    is_compacted: bool,
+    /// The number of partitions with which every row's last record was written. If the topic has
+    /// more now, a key can have records in two of them.
+    settled: Option<i32>,
+}
+
+/// The time to live of a tombstone that must not expire.
+const LASTING: Duration = DAY.saturating_mul(36_500);
 
 #[derive(Clone)]
 pub(crate) struct KeyVersionOutput {
@@ -67,7 +86,8 @@ impl Topic {
             keyspaces: Vec::new(),
             outputs: Vec::new(),
             tombstone_ttl_ms: 0.into(),
-            is_incomplete: false.into(),
+            floors: Mutex::default(),
+            partitioning: Arc::default(),
             needs_masks: false.into(),
             has_other_mapping: false.into(),
         }
@@ -84,6 +104,7 @@ impl Topic {
             keyspaces,
             outputs,
             tombstone_ttl_ms,
+            partitioning: self.partitioning.clone(),
             ..Self::unprojected(self.name.clone())
         })
     }
@@ -122,11 +143,61 @@ impl Topic {
         Log::new(self.id.as_bytes(), partition.cast_unsigned())
     }
 
-    pub(crate) fn is_incomplete(&self) -> bool {
-        self.is_incomplete.load(Relaxed)
+    pub(crate) fn floors(&self) -> Vec<Floor> {
+        lock(&self.floors).clone()
     }
 
+    /// Stores the floors, and returns the previous ones.
+    pub(crate) fn set_floors(&self, floors: Vec<Floor>) -> Vec<Floor> {
+        std::mem::replace(&mut lock(&self.floors), floors)
+    }
+
+    /// Recent end offsets of its partitions. It is empty unless Kafka has been asked.
+    pub(crate) fn ends(&self) -> Cut {
+        lock(&self.partitioning).ends.clone()
+    }
+
+    /// Takes the numbers of some partitions, each with its end offset.
+    pub(crate) fn learn_ends(&self, ends: impl Iterator<Item = (i32, u64)>) {
+        let mut partitioning = lock(&self.partitioning);
+        let ends: Cut = ends.map(|(number, end)| (self.log(number), end)).collect();
+        partitioning.ends = partitioning.ends.joined(&ends);
+        let count = partitioning.ends.logs().map(|log| log.partition().cast_signed() + 1).max();
+        partitioning.count = count.unwrap_or(0);
+    }
+
+    /// Takes the number of settled partitions that the group's commits give. Call it after
+    /// [`Self::learn_ends`].
+    pub(crate) fn learn_settled_partitions(&self, committed: Option<i32>, is_compacted: bool) {
+        let mut partitioning = lock(&self.partitioning);
+        partitioning.is_compacted = is_compacted;
+        partitioning.settled = partitioning.settled.or(committed).or(Some(partitioning.count));
+    }
+
+    pub(crate) fn settled_partitions(&self) -> Option<i32> {
+        lock(&self.partitioning).settled
+    }
+
+    /// Counts all partitions as settled if the producer was already using the last one at `cut`.
+    pub(crate) fn settle_partitions(&self, cut: &Cut) {
+        let mut partitioning = lock(&self.partitioning);
+        if cut.offset(self.log(partitioning.count - 1)).is_some_and(|offset| offset > 0) {
+            partitioning.settled = Some(partitioning.count);
+        }
+    }
+
+    /// Whether a row can stay in its former partition for ever, while compaction removes its delete
+    /// from its new one.
+    pub(crate) fn keeps_moved_rows(&self) -> bool {
+        let partitioning = lock(&self.partitioning);
+        partitioning.is_compacted && partitioning.settled.is_some_and(|it| it < partitioning.count)
+    }
+
+    /// Where the topic keeps moved rows, only its tombstone refuses a deleted row, so it must last.
     pub(crate) fn tombstone_ttl(&self) -> Duration {
+        if self.keeps_moved_rows() {
+            return LASTING;
+        }
         Duration::from_millis(self.tombstone_ttl_ms.load(Relaxed).cast_unsigned())
     }
 

@@ -1,7 +1,7 @@
 use super::{Position, Series};
 
 /// One partition of one topic. A topic that is deleted and created again is another log.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Log {
     pub(super) topic: u64,
     pub(super) partition: u32,
@@ -16,6 +16,20 @@ impl Log {
     /// The partition's number.
     pub fn partition(&self) -> u32 {
         self.partition
+    }
+
+    /// Reads the text that [`std::fmt::Display`] gives.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (topic, partition) = text.split_once('-')?;
+        Some(Self {
+            topic: u64::from_str_radix(topic, 16).ok()?,
+            partition: partition.parse().ok()?,
+        })
+    }
+
+    /// Whether `other` is another partition of the same topic.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.topic == other.topic && self.partition != other.partition
     }
 }
 

@@ -155,7 +155,7 @@ impl<'s> Expectation<'s> {
             sweeper(partition, &partition.topic.keyspaces[*keyspace]).truncate(*truncate).await?;
         }
         for (&keyspace, known) in &self.floors {
-            let floor = Floor::read_all(self.writer.view.metadata(), &[keyspace]).await?[0];
+            let floor = Floor::read(self.writer.view.metadata(), keyspace).await?;
             let partition = self
                 .spill
                 .partitions

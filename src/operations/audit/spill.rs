@@ -18,7 +18,7 @@ use crate::pipeline::resolve::batch::Batch;
 use crate::pipeline::write::schema_check::check_schemas;
 use crate::runtime::lock;
 use crate::view::View;
-use crate::view::metadata::floor::Truncate;
+use crate::view::metadata::truncate::Truncate;
 use crate::view::partition::Partition;
 
 const SHARES: u64 = 128;

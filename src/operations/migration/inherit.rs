@@ -15,6 +15,7 @@ use crate::pipeline::write::row_writer::RowWriter;
 use crate::pipeline::write::sweep::Sweeper;
 use crate::runtime::clock::now_ms;
 use crate::view::metadata::floor::Floor;
+use crate::view::metadata::loss::LossCause;
 use crate::view::metadata::mapping_history::MappingHistory;
 use crate::view::partition::Partition;
 use crate::view::recovery::Backfill;
@@ -79,11 +80,11 @@ impl KeyVersionCopy<'_> {
         let mut has_strays = false;
         let mut floor = Floor::default();
         if let Some(old) = source.or(old.last().copied()).map(|at| &keyspaces[at]) {
-            floor = Floor::read_all(metadata, &[old]).await?[0];
+            floor = Floor::read(metadata, old).await?;
             has_strays = metadata.is_adopted(projection, old.version()).await?
                 || metadata.has_logs_besides(old, self.current).await?;
         }
-        let lacks_rows = self.has_expired || has_strays;
+        let lacks_rows = self.has_expired || has_strays || self.topic.keeps_moved_rows();
         for &new in &new {
             let sweeper = Sweeper::new(self.writer, &keyspaces[new], self.topic.tombstone_ttl());
             sweeper.raise_to(&floor).await?;
@@ -95,7 +96,7 @@ impl KeyVersionCopy<'_> {
                 Some(old) => self.copy(old, new).await?,
                 None => false,
             };
-            let is_lacking = lacks_rows && !has_copied || floor.incomplete_since_ms().is_some();
+            let is_lacking = lacks_rows && !has_copied || floor.loss.is_some();
             if is_lacking
                 && !projection.settings.is_cache()
                 && !projection.settings.allow_partial_view
@@ -104,7 +105,12 @@ impl KeyVersionCopy<'_> {
                     !projection.folds,
                     "neither the topic nor the old keys have all that was folded"
                 );
-                metadata.set_incomplete(&self.topic.only(versions)).await?;
+                let ends = self.topic.ends();
+                let (lost, cause) = match &floor.loss {
+                    Some(loss) if has_copied && !loss.lost.is_empty() => (&loss.lost, loss.cause),
+                    _ => (&ends, LossCause::Forgotten),
+                };
+                metadata.add_loss(&keyspaces[new], lost, cause, &ends).await?;
             }
         }
         Ok(())
@@ -172,6 +178,10 @@ impl KeyVersionCopy<'_> {
                         rows.push((to.key(id), Entry { value, ..entry }, expiry.flatten()));
                     }
                     Some(Err(_)) => refused += 1,
+                    // Only its tombstone says that a row in the topic was deleted.
+                    None if self.topic.keeps_moved_rows() => {
+                        rows.push((to.key(&key[from.prefix().len()..]), entry, None));
+                    }
                     None => {}
                 }
             }

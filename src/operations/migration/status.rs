@@ -101,7 +101,7 @@ impl MigrationStatus {
             newest,
             versions,
             backfill: topic_snapshot.map(|_| filled(partition_ranges, newest)),
-            is_incomplete: floors.iter().any(|floor| floor.incomplete_since_ms().is_some()),
+            is_incomplete: floors.iter().any(|floor| floor.loss.is_some()),
             fallback_rate: (hits + fallbacks + misses > 0)
                 .then(|| fallbacks as f64 / (hits + fallbacks).max(1) as f64),
             next: String::new(),

@@ -9,8 +9,9 @@ use ifnewer_connectors::{Merge, SnapshotEdge};
 use ifnewer_store::{ChangeVersion, Condition, Number, Position, Version, Write};
 
 use super::owned_record::OwnedRecord;
-use crate::view::metadata::floor::{Floor, Truncate, TruncateState};
+use crate::view::metadata::floor::Floor;
 use crate::view::metadata::known_schema::SchemaNews;
+use crate::view::metadata::truncate::{Truncate, TruncateState};
 use crate::view::partition::Partition;
 
 /// Some decoded records. All their text is in one buffer, so that a record costs no allocation.

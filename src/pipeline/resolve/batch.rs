@@ -292,7 +292,7 @@ impl<'a> Batch<'a> {
             if *floor == Floor::default() {
                 continue;
             }
-            self.floors.push((keyspace.clone(), *floor));
+            self.floors.push((keyspace.clone(), floor.clone()));
             for step in self.steps.iter_mut().filter(|step| std::ptr::eq(step.keyspace(), keyspace))
             {
                 step.held_until_ms = floor.held_until_ms;
@@ -303,7 +303,7 @@ impl<'a> Batch<'a> {
 
     pub(crate) fn floor_of(&self, chain: &Chain) -> Option<Floor> {
         let keyspace = self.steps[chain.first].keyspace();
-        self.floors.iter().find(|(own, _)| own == keyspace).map(|(_, floor)| *floor)
+        self.floors.iter().find(|(own, _)| own == keyspace).map(|(_, floor)| floor.clone())
     }
 
     /// Links the steps that have no outcome yet into one chain for each key.

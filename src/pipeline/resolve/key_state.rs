@@ -256,10 +256,6 @@ impl<'a> KeyState<'a> {
                  that was compacted away or not read{remedy}",
                 unread_gap.from
             )));
-        } else if self.version.is_none() && input.partition.topic.is_incomplete() {
-            return Err(Refusal::Baseless(
-                "it changes part of a value that Redis may have lost".into(),
-            ));
         }
         if input.value == attribute::UNCHANGED {
             return Ok(self.value.as_deref().map(String::from));

@@ -13,7 +13,6 @@ use crate::pipeline::resolve::batch::{Batch, Fault};
 use crate::pipeline::resolve::key_state::Refusal;
 use crate::runtime::lock;
 use crate::view::metadata::Metadata;
-use crate::view::metadata::floor::Floor;
 use crate::view::partition::{Partition, Pass};
 use crate::view::partition_state::{PartitionEvent, PartitionState};
 
@@ -119,20 +118,6 @@ async fn may_pass(
     Fault { partition, record, refusal }: &Fault<'_>,
 ) -> Result<bool> {
     let metadata = pipeline.view().metadata();
-    let topic = &partition.topic;
-    if matches!(refusal, Refusal::Baseless(_)) {
-        if !topic.is_incomplete()
-            && partition.may_have_lost_base(record.offset)
-            && !metadata.may_skip(partition, record.offset).await?
-        {
-            metadata.set_incomplete(topic).await?;
-            Floor::observe(pipeline.view(), std::slice::from_ref(partition)).await?;
-        }
-        // The snapshot that repairs the view brings this row too.
-        if topic.is_incomplete() {
-            return Ok(true);
-        }
-    }
     // If a key cannot be written, the record is not to blame, so `on_error` does not apply. If a
     // key missed a record, someone has already agreed to leave that key outdated.
     match (&pipeline.on_bad, refusal) {

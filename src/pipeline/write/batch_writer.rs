@@ -129,12 +129,12 @@ impl<'p> BatchWriter<'p> {
 
     fn known_floors(&self, keyspaces: &[&Keyspace]) -> Option<Vec<Floor>> {
         let known = lock(&self.floors);
-        keyspaces.iter().map(|&keyspace| known.get(keyspace).copied()).collect()
+        keyspaces.iter().map(|&keyspace| known.get(keyspace).cloned()).collect()
     }
 
     async fn read_floors(&self, keyspaces: &[&Keyspace]) -> Result<Vec<Floor>> {
         let floors = Floor::read_all(self.pipeline.view().metadata(), keyspaces).await?;
-        lock(&self.floors).extend(keyspaces.iter().copied().cloned().zip(floors.iter().copied()));
+        lock(&self.floors).extend(keyspaces.iter().copied().cloned().zip(floors.iter().cloned()));
         Ok(floors)
     }
 

@@ -9,7 +9,8 @@ use ifnewer_store::{Keyspace, Log};
 use serde::{Deserialize, Serialize};
 
 use super::Metadata;
-use super::floor::{Floor, remedy};
+use super::floor::Floor;
+use super::loss::remedy;
 use crate::projection::shape::Shape;
 
 /// How many digests of earlier mappings are kept, to recognise an outdated configuration.

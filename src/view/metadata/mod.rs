@@ -1,9 +1,15 @@
 //! The facts that ifnewer keeps about a view in Redis, under `ifnewer:`.
 
+pub(crate) mod cut;
 pub(crate) mod floor;
+pub(crate) mod hold;
+pub(crate) mod holds;
 pub(crate) mod known_schema;
+pub(crate) mod loss;
 pub(crate) mod mapping_history;
+pub(crate) mod repair;
 pub(crate) mod snapshot;
+pub(crate) mod truncate;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,11 +20,9 @@ use ifnewer_store::{ChangeVersion, Entry, Keyspace, Layout, Log, Outcome, Store,
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::floor::Floor;
 use super::View;
 use super::partition::Partition;
 use super::rows::next_page;
-use super::topic::Topic;
 use crate::projection::Projection;
 use crate::runtime::clock::{millis, now_ms};
 use crate::runtime::retry::{Outage, retry_while_unavailable};
@@ -178,7 +182,7 @@ impl Metadata {
 
     /// Makes the consumers keep every new tombstone of `keyspace` for at least `lease` from now.
     pub(crate) async fn hold_tombstones(&self, keyspace: &Keyspace, lease: Duration) -> Result<()> {
-        let [_, _, key, _] = Floor::keys(keyspace);
+        let key = Kind::Held.key(keyspace);
         let until = now_ms().saturating_add(millis(lease));
         let write = Write { ttl: Some(lease), ..Write::put(&key, "null", until.into()) };
         self.write(&[write]).await.map(drop)
@@ -186,15 +190,8 @@ impl Metadata {
 
     /// Keeps the rows whose last record is older than `before_ms` from being written again.
     pub(crate) async fn set_pruned(&self, keyspace: &Keyspace, before_ms: i64) -> Result<()> {
-        let [_, key, ..] = Floor::keys(keyspace);
+        let key = Kind::Pruned.key(keyspace);
         self.write(&[Write::put(&key, "null", before_ms.into())]).await.map(drop)
-    }
-
-    pub(crate) async fn set_incomplete(&self, topic: &Topic) -> Result<()> {
-        for [.., key] in topic.keyspaces.iter().map(Floor::keys) {
-            self.set(&key, "null", None).await?;
-        }
-        Ok(())
     }
 
     /// Allows a consumer to skip one bad record.

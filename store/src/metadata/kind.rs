@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::Keyspace;
 use crate::protocol::slot::{slot, tag};
 
+const FORMER_ROW_TTL: Duration = Duration::from_secs(3600);
 const SKIP_TTL: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// How long a bookkeeping key lives.
@@ -98,16 +99,26 @@ kinds! {
     Pruned: "pruned", Own, Forever, FromCommits;
     /// Until when a replay or a verify needs tombstones.
     Held: "held", Own, Chosen, Never;
-    /// When Redis last lost rows that the topic could not bring back.
-    Incomplete: "incomplete", Own, Forever, ByConsumers;
+    /// Why rows may be wrong or missing although the topic was read, and since which offsets.
+    Incomplete: "incomplete", Own, Forever, FromCommits;
+    /// The offsets of the last resync or prune. No row from before them is alive.
+    Cut: "cut", Own, Forever, FromCommits;
+    /// The held keys, in up to 256 hashes, and their counts.
+    Holds: "holds", Own, Forever, FromTopic;
+    /// The row that a change of its primary key has deleted, until the new key has it.
+    FormerRow: "former-row", Own, Fixed(FORMER_ROW_TTL), FromTopic;
+    /// Whether the consumers must compare the rows with the topic, and repair them.
+    Repair: "repair", Own, Forever, Never;
+    /// The ids of the topics that have fed a projection, to notice one that replaces another.
+    Topics: "topics", AllKeyVersions, Forever, ByConsumers;
     /// When the last full snapshot began.
     SnapshotFirst: "snapshot-first", Own, Forever, FromTopic;
     /// When the last full snapshot ended.
     SnapshotLast: "snapshot-last", Own, Forever, FromTopic;
     /// `ifnewer skip` has named this record.
     Skip: "skip", Own, Fixed(SKIP_TTL), FromCommits;
-    /// Marks a record key whose record was skipped.
-    Missed: "missed", Own, Forever, FromTopic;
+    /// The first release's mark of a record key whose record was skipped.
+    Missed: "missed", Own, Forever, Never;
     /// The mappings that have written the rows, and whether masks or a repair are due.
     Mapping: "mapping", Own, Forever, ByConsumers;
     /// The tables, the order of the key's fields, and hashes of the columns that records have had.

@@ -2,6 +2,7 @@
 
 mod bookkeeping;
 mod change;
+mod hold_table;
 mod messages;
 mod scan;
 

@@ -1,5 +1,6 @@
 //! The backend without a server, for tests, demos and the simulation.
 
+mod hold_table;
 mod keys;
 mod operation;
 #[cfg(feature = "simulation")]
@@ -12,6 +13,7 @@ use tokio::sync::broadcast;
 
 use self::keys::Keys;
 use crate::error::Each;
+use crate::metadata::{FieldSwap, HoldTable};
 use crate::protocol::operation::{CacheOperation, Done, Reading};
 use crate::{Checkpoint, Conflict, Error, Eviction, Layout, Log, Outcome, Write, lock};
 
@@ -120,6 +122,21 @@ impl Memory {
             }
             #[cfg(feature = "simulation")]
             Self::Simulated(connection) => connection.operate(operation, wanted).await,
+        }
+    }
+
+    pub(crate) async fn swap_fields(
+        &self,
+        table: &HoldTable,
+        swaps: &[FieldSwap],
+    ) -> Result<Vec<bool>, Error> {
+        match self {
+            Self::Local(local) => Ok(local.round_trip(|keys| keys.swap_fields(table, swaps)).await),
+            #[cfg(feature = "simulation")]
+            Self::Simulated(connection) => {
+                let (table, swaps) = (table.clone(), swaps.to_vec());
+                connection.change_keys(move |keys| keys.swap_fields(&table, &swaps)).await
+            }
         }
     }
 

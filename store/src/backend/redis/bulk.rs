@@ -26,11 +26,11 @@ static COUNTS: LazyLock<Script> = LazyLock::new(|| {
 });
 
 /// One command for every `most` keys of a slot, which `command` makes from their indexes.
-struct Bulk<'a, K, F> {
-    keys: &'a [K],
-    most: usize,
-    script: Option<&'static Script>,
-    command: F,
+pub(super) struct Bulk<'a, K, F> {
+    pub keys: &'a [K],
+    pub most: usize,
+    pub script: Option<&'static Script>,
+    pub command: F,
 }
 
 impl<K: AsRef<str> + Sync, F: Fn(&[usize]) -> Cmd + Sync> Request for Bulk<'_, K, F> {

@@ -11,6 +11,7 @@ pub(crate) mod checkpoint;
 mod connection;
 pub(crate) mod eviction;
 pub(crate) mod guard;
+pub(crate) mod hold_table;
 pub(crate) mod operation;
 pub(crate) mod permissions;
 pub(crate) mod read;

@@ -6,6 +6,7 @@ use rand::Rng as _;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::super::keys::Keys;
 use super::network::{Network, State};
 use super::server::{ChangeCause, Server};
 use crate::error::Each;
@@ -106,25 +107,28 @@ impl Connection {
         self.finish(&trip, reply).await
     }
 
+    pub(in crate::backend::memory) async fn change_keys<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&mut Keys) -> T + Send + 'static,
+    ) -> Result<T, Error> {
+        self.change(|server| server.record(ChangeCause::Write, change)).await
+    }
+
     pub(crate) async fn write(&self, layout: Layout, writes: &[Write<'_>]) -> Each<Outcome> {
         if writes.is_empty() {
             return Ok(Vec::new());
         }
         let writes: Vec<_> = writes.iter().map(OwnedWrite::of).collect();
-        self.change(move |server| {
-            server.record(ChangeCause::Write, |keys| {
-                writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
-            })
+        self.change_keys(move |keys| {
+            writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
         })
         .await
     }
 
     pub(crate) async fn operate(&self, operation: CacheOperation, wanted: &[&str]) -> Each<Done> {
         let wanted: Vec<_> = wanted.iter().map(|&key| key.to_owned()).collect();
-        self.change(move |server| {
-            server.record(ChangeCause::Write, |keys| {
-                wanted.iter().map(|key| keys.operate(operation, key)).collect()
-            })
+        self.change_keys(move |keys| {
+            wanted.iter().map(|key| keys.operate(operation, key)).collect()
         })
         .await
     }

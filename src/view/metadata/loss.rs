@@ -1,0 +1,127 @@
+//! Why an entity is incomplete: rows may be wrong or missing, and reading the topic cannot mend them.
+//!
+//! A loss ends when every row has been sent again, and a cut has removed the rows that were not.
+
+use std::fmt;
+
+use ifnewer_connectors::Advice;
+use ifnewer_store::{ChangeVersion, Entry, Log};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::cut::Cut;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum LossCause {
+    #[default]
+    Forgotten,
+    ExpiredBeginning,
+    ExpiredUnread,
+    CompactedDeletes,
+    MovedKeys,
+    OffsetsMoved,
+    UnknownGroup,
+    NewTopic,
+    SkippedTruncate,
+    SkippedKeyChange,
+}
+
+impl fmt::Display for LossCause {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(match self {
+            Self::Forgotten => "Redis has lost rows that the topic no longer holds",
+            Self::ExpiredBeginning => "the topic's beginning had expired before the first start",
+            Self::ExpiredUnread => "records expired before they were read",
+            Self::CompactedDeletes => {
+                "records were compacted away while the consumer was behind for longer than the \
+                 topic's delete.retention.ms, so deletes may have been missed"
+            }
+            Self::MovedKeys => {
+                "Redis has lost rows, and the compacted topic has gained partitions, so a deleted \
+                 row can have come back from its former partition"
+            }
+            Self::OffsetsMoved => {
+                "the group's offsets were moved past records that it had not read"
+            }
+            Self::UnknownGroup => {
+                "another group has written the rows, and the topic no longer has all the records \
+                 that it may have missed"
+            }
+            Self::NewTopic => {
+                "the topic is a mirror or was created again, so it may lack records of the earlier \
+                 one"
+            }
+            Self::SkippedTruncate => "a TRUNCATE could not be applied, so its rows are still there",
+            Self::SkippedKeyChange => {
+                "a change of a deferrable key was passed over, so a row may be missing"
+            }
+        })
+    }
+}
+
+/// What one partition has lost. Its commits keep this, so that it outlives a flush.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LostRecords {
+    /// The records from this offset on are complete.
+    pub before: u64,
+    pub cause: LossCause,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Loss {
+    pub cause: LossCause,
+    /// When `noted` was noted. It names the loss in the command that ends it.
+    pub since_ms: i64,
+    /// For each log that has lost something, the offset from which it is complete.
+    pub lost: Cut,
+    /// The partitions' ends when the loss was noticed. A later snapshot lies after them.
+    pub noted: Cut,
+}
+
+impl Loss {
+    pub(super) fn from_entry(entry: &Entry) -> Option<Self> {
+        // The first release stored only the time, as the entry's version.
+        let first_release = Self { since_ms: entry.version.number()?, ..Self::default() };
+        Some(serde_json::from_str(entry.value.as_ref()?).unwrap_or(first_release))
+    }
+
+    /// Returns `known` with `lost` added. `ends` are recent ends of the topic's partitions.
+    ///
+    /// The noted offsets move only if they must, because a snapshot may be under way already.
+    pub(super) fn extended(
+        known: Option<&Self>,
+        lost: &Cut,
+        cause: LossCause,
+        ends: &Cut,
+        now_ms: i64,
+    ) -> Self {
+        let known = known.cloned().unwrap_or_default();
+        let all_lost = known.lost.joined(lost);
+        if known.noted.reaches(lost) {
+            return Self { lost: all_lost, ..known };
+        }
+        let noted = known.noted.joined(ends).joined(lost);
+        Self { cause, since_ms: now_ms.max(known.since_ms + 1), lost: all_lost, noted }
+    }
+
+    /// Whether a record of the key may be missing between its `stored` row and a change in `log`.
+    pub(crate) fn may_lie_between(&self, stored: &ChangeVersion, log: Log) -> bool {
+        self.lost.covers(stored) || stored.log() != log && self.lost.offset(log).is_some()
+    }
+
+    /// Returns the cause, and the steps that make `target` complete again.
+    pub(crate) fn explain(&self, advice: &Advice, target: &str) -> String {
+        format!("{}. To mend it, {}", self.cause, remedy(advice, target, self.since_ms))
+    }
+}
+
+/// Returns the steps that make `target` complete again.
+pub(crate) fn remedy(advice: &Advice, target: &str, since_ms: i64) -> String {
+    let since = Timestamp::from_millisecond(since_ms).unwrap_or_default();
+    format!(
+        "{}, and when that has ended run: ifnewer prune {target} --before {since:.3}",
+        advice.resend_rows
+    )
+}
