@@ -15,6 +15,13 @@
   annotations:
     summary: A consumer cannot reach {{ $labels.server }}.
 
+- alert: IfnewerProjectionFailed
+  expr: max by (projection) (ifnewer_projection_failed{$OWN}) > 0
+  for: 1m
+  labels: {severity: critical}
+  annotations:
+    summary: The projection {{ $labels.projection }} has failed. `ifnewer status` says why.
+
 - alert: IfnewerPartitionStopped
   expr: sum by (projection) (ifnewer_stopped_partitions{$OWN}) > 0
   for: 1m

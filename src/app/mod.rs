@@ -1,6 +1,7 @@
 //! A configuration, checked and bound to its connectors, and the ways to run it.
 
 pub(crate) mod configured;
+mod supervisor;
 pub(crate) mod target;
 pub(crate) mod trial;
 
@@ -8,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Context as _, Result, bail};
 use ifnewer_store::Store;
 use tokio::runtime::Runtime;
 
@@ -28,9 +29,10 @@ use crate::pipeline::write::bad_records::OnBad;
 use crate::projection::connectors::Connectors;
 use crate::runtime::error::{Error, ErrorKind};
 use crate::runtime::lock;
-use crate::runtime::retry::{PATIENCE, retry_while_unavailable};
-use crate::runtime::shutdown::{Interrupted, Shutdown};
+use crate::runtime::retry::retry_while_unavailable;
+use crate::runtime::shutdown::Shutdown;
 use crate::view::View;
+use crate::view::claims::SharedKeys;
 
 pub(crate) use self::configured::ConfiguredProjection;
 
@@ -86,7 +88,11 @@ impl App {
         self.shutdown.clone()
     }
 
-    /// Consumes every projection's topics. If one projection fails, the others are shut down.
+    /// Consumes every projection's topics.
+    ///
+    /// A projection that fails leaves the others running. With [`Until::Shutdown`] it is tried again,
+    /// and the run fails only once every projection has failed. With [`Until::End`] the run fails
+    /// after the others have reached their end.
     pub fn run(&self, until: Until) -> Result<Summary, Error> {
         let factory = self.client_factory().map_err(Error::config)?;
         let consume = async |configured: &ConfiguredProjection, mut pipeline: Pipeline| {
@@ -105,7 +111,7 @@ impl App {
             )
             .await
         };
-        self.run_each(until.patience(), consume).map_err(classify)
+        self.run_each(until, consume).map_err(classify)
     }
 
     /// Reads a file of `kcat -J` lines instead. Kafka is not contacted, so a bad record that would
@@ -122,7 +128,7 @@ impl App {
             );
         }
         let unmatched = Mutex::new(None);
-        let summary = self.run_each(Some(PATIENCE), async |configured, pipeline| {
+        let summary = self.run_each(Until::End, async |configured, pipeline| {
             let writer = self.writer_of(&configured.view.projection);
             let consuming = file::consume(path, &pipeline, &writer, &self.shutdown);
             let other_topic = self.shutdown.interrupt(consuming).await?;
@@ -170,51 +176,13 @@ impl App {
     pub(crate) fn reach_redis(&self, limit: Option<Duration>) -> Result<()> {
         self.wait_for(async { Ok(retry_while_unavailable(limit, || self.store.ping()).await?) })
     }
-
-    /// Runs `work` for each projection, on a thread of its own.
-    fn run_each(
-        &self,
-        patience: Option<Duration>,
-        work: impl AsyncFn(&ConfiguredProjection, Pipeline) -> Result<()> + Sync,
-    ) -> Result<Summary> {
-        match self.reach_redis(patience) {
-            Err(error) if error.is::<Interrupted>() => return Ok(Summary::default()),
-            reached => reached?,
-        }
-        let run = |configured: &ConfiguredProjection| {
-            let name = &configured.view.projection.name;
-            let _span = tracing::error_span!("run", projection = %name).entered();
-            let pipeline = self.pipeline(configured);
-            let tally = pipeline.tally.clone();
-            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                self.runtime.block_on(work(configured, pipeline))
-            }));
-            match result.unwrap_or_else(|_| Err(anyhow!("it panicked"))) {
-                Err(error) if !error.is::<Interrupted>() => {
-                    self.shutdown.request();
-                    Err(error.context(format!("projection {name}")))
-                }
-                _ => {
-                    tracing::info!("{}", tally.summary());
-                    Ok(tally.summary())
-                }
-            }
-        };
-        std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                self.projections.iter().map(|it| scope.spawn(|| run(it))).collect();
-            let mut total = Summary::default();
-            for thread in threads {
-                total += thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-            }
-            Ok(total)
-        })
-    }
 }
 
 /// Gives the failure of a run its public kind.
 fn classify(error: anyhow::Error) -> Error {
-    let kind = if error.is::<RequestError>() {
+    let kind = if error.is::<SharedKeys>() {
+        ErrorKind::Config
+    } else if error.is::<RequestError>() {
         ErrorKind::Kafka
     } else if error.is::<ifnewer_store::Error>() {
         ErrorKind::Redis

@@ -11,6 +11,9 @@ use crate::runtime::clock::age;
 use crate::runtime::lock;
 use crate::view::partition::Partition;
 
+/// A consumer that has failed counts as failed until it has worked for this long.
+const RECOVERED_AFTER: Duration = Duration::from_secs(3);
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Membership {
     #[default]
@@ -37,6 +40,11 @@ struct Seen {
     /// Each assigned partition, with the highest offset that the poll loop knows of.
     assigned: Vec<(Arc<Partition>, u64)>,
     ends: Offsets,
+    /// Partition 0 of the projection's first topic, if this member holds it.
+    first_partition: Option<Arc<Partition>>,
+    /// Why the consumer has failed, unless it has recovered since.
+    failure: Option<String>,
+    working_since: Option<Instant>,
 }
 
 impl ConsumerHealth {
@@ -50,6 +58,29 @@ impl ConsumerHealth {
         seen.at = Some(Instant::now());
         seen.membership = membership;
         seen.assigned = assigned.collect();
+        if membership != Membership::Joining {
+            let working_for = seen.working_since.get_or_insert_with(Instant::now).elapsed();
+            if working_for >= RECOVERED_AFTER && seen.failure.take().is_some() {
+                tracing::info!("it works again");
+            }
+        }
+    }
+
+    pub(crate) fn set_first_partition(&self, partition: Option<Arc<Partition>>) {
+        lock(&self.0).first_partition = partition;
+    }
+
+    pub(crate) fn first_partition(&self) -> Option<Arc<Partition>> {
+        lock(&self.0).first_partition.clone()
+    }
+
+    /// Called when the consumer has ended with an error.
+    pub(crate) fn fail(&self, cause: String) {
+        *lock(&self.0) = Seen { failure: Some(cause), ..Seen::default() };
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        lock(&self.0).failure.clone()
     }
 
     pub(crate) fn learn_ends(&self, ends: Offsets) {
@@ -58,7 +89,8 @@ impl ConsumerHealth {
 
     /// Called when the poll loop ends.
     pub(crate) fn clear(&self) {
-        *lock(&self.0) = Seen::default();
+        let mut seen = lock(&self.0);
+        *seen = Seen { failure: seen.failure.take(), ..Seen::default() };
     }
 
     /// Returns how long ago the poll loop last reported, if it is running.

@@ -11,6 +11,7 @@ mod gaps;
 pub(crate) mod health;
 mod opening;
 mod session;
+mod status_keys;
 mod subscription;
 mod topic_watch;
 mod turns;
@@ -23,11 +24,13 @@ use anyhow::{Result, bail, ensure};
 use self::earlier_records::learn_schemas;
 use self::health::ConsumerHealth;
 use self::session::{Ending, Member, Session};
+use self::status_keys::StatusKeys;
 use crate::group::mapping_writers::mask_other_entities;
 use crate::group::offsets::{PartitionOffsets, StartRefusal};
 use crate::group::topics::{admit_topic, missing_topic};
 use crate::kafka::api::{Catalog, Kafka, Offsets, Topics, partitions_of};
 use crate::kafka::ask_kafka;
+use crate::operations::status::StatusReader;
 use crate::pipeline::Pipeline;
 use crate::runtime::retry::PATIENCE;
 use crate::runtime::shutdown::Shutdown;
@@ -67,6 +70,11 @@ pub(crate) async fn run(
         let consumer = kafka.member()?;
         let member =
             Member { kafka: &kafka, catalog: &catalog, consumer: &*consumer, health: &health };
+        let _status_keys = (until == Until::Shutdown).then(|| {
+            let view = pipeline.view();
+            let reader = StatusReader::for_member(kafka.clone(), catalog.clone(), view.clone());
+            StatusKeys::start(reader, view.clone(), health.clone(), shutdown.clone())
+        });
         let ends = (until == Until::End).then_some(ends);
         let ending = Session::new(member, &pipeline, &shutdown, ends).run(topics).await;
         health.clear();

@@ -228,6 +228,12 @@ impl<'c> Session<'c> {
         for assigned in open.clone().filter(|assigned| assigned.is_idle()) {
             assigned.partition.reach(now_ms());
         }
+        let first_topic = self.subscription.topics.keys().next();
+        let first = open
+            .clone()
+            .map(|assigned| &assigned.partition)
+            .find(|partition| partition.number == 0 && Some(&partition.topic.name) == first_topic);
+        self.member.health.set_first_partition(first.cloned());
         let ends = open
             .map(|assigned| (assigned.partition.clone(), assigned.next.max(assigned.known_end)));
         self.member.health.show(membership, ends);

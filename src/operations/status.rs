@@ -1,6 +1,6 @@
 //! Reports how far a projection's consumers are, from what Kafka and Redis say.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::kafka::api::{Catalog, Kafka, TopicPartition, Topics, partitions_of};
 use crate::kafka::ranges::RangeReader;
 use crate::runtime::clock::{age, now_ms};
 use crate::view::View;
+use crate::view::metadata::failure;
 use crate::view::metadata::floor::Floor;
 use crate::view::metadata::loss::Loss;
 use crate::view::metadata::mapping_history::MappingHistory;
@@ -34,6 +35,9 @@ pub(crate) struct GroupStatus {
     /// What could not be found out, or concerns all partitions.
     pub problems: Vec<String>,
     pub partitions: Vec<PartitionReport>,
+    /// Kafka or Redis has not answered, so the partitions may be worse off than they are shown.
+    #[serde(skip)]
+    pub is_uncertain: bool,
 }
 
 #[derive(Serialize)]
@@ -50,6 +54,9 @@ pub(crate) struct PartitionReport {
     pub lag_seconds: Option<f64>,
     pub records_per_second: f64,
     pub tombstone_seconds: u64,
+    /// The key versions that have yet to get the partition's earlier records.
+    #[serde(skip)]
+    pub backfilling: BTreeSet<u32>,
 }
 
 /// What Redis knows of a partition.
@@ -65,11 +72,18 @@ pub(crate) struct StatusReader {
     kafka: Arc<dyn Kafka>,
     catalog: Arc<dyn Catalog>,
     view: View,
+    /// Whether the lag is measured by fetching records. Otherwise it is taken from the commits.
+    fetches_records: bool,
 }
 
 impl StatusReader {
     pub(crate) fn new(kafka: Arc<dyn Kafka>, view: View) -> Result<Self> {
-        Ok(Self { catalog: kafka.catalog()?, kafka, view })
+        Ok(Self { catalog: kafka.catalog()?, kafka, view, fetches_records: true })
+    }
+
+    /// A reader that is cheap enough for a member of the group to use every few seconds.
+    pub(crate) fn for_member(kafka: Arc<dyn Kafka>, catalog: Arc<dyn Catalog>, view: View) -> Self {
+        Self { kafka, catalog, view, fetches_records: false }
     }
 
     /// Reads the current status. It leaves the rates at zero.
@@ -79,6 +93,13 @@ impl StatusReader {
         let mut status = GroupStatus { projection, group, ..GroupStatus::default() };
         if let Err(error) = self.fill(&mut status).await {
             status.problems.push(format!("{error:#}"));
+            status.is_uncertain = true;
+        }
+        if !status.is_uncertain
+            && let Ok(Ok(Some(cause))) =
+                tokio::time::timeout(PATIENCE, failure::read(&self.view)).await
+        {
+            status.problems.push(format!("a consumer has failed, and keeps trying: {cause}"));
         }
         status
     }
@@ -95,6 +116,7 @@ impl StatusReader {
         let remembered =
             self.ask_redis(&status.group, &partition_ranges).await.unwrap_or_else(|error| {
                 status.problems.push(format!("{error:#}; what it has lost is not shown"));
+                status.is_uncertain = true;
                 let as_committed = |offset| Checkpoint { offset, time_ms: now_ms() };
                 let checkpoints =
                     all_offsets.iter().map(|offsets| offsets.committed.map(as_committed));
@@ -214,6 +236,8 @@ impl StatusReader {
             (PartitionStatus::NoConsumer, !is_assigned),
             (PartitionStatus::Stopped, stopped.is_some()),
         ]);
+        let backfill = plan.as_ref().and_then(|plan| plan.recovery.backfill.clone());
+        let backfilling = backfill.filter(|it| !it.is_done()).map(|it| it.versions);
         let offset =
             plan.map(|plan| plan.start.offset).or(offsets.committed).unwrap_or(offsets.earliest);
         PartitionReport {
@@ -227,6 +251,7 @@ impl StatusReader {
             lag_seconds: None,
             records_per_second: 0.0,
             tombstone_seconds: topic.tombstone_ttl().as_secs(),
+            backfilling: backfilling.unwrap_or_default(),
         }
     }
 
@@ -242,7 +267,7 @@ impl StatusReader {
         });
         let ranges: Vec<_> = ranges.filter(|(_, range, _)| !range.is_empty()).collect();
         let mut times = BTreeMap::new();
-        if !ranges.is_empty() {
+        if self.fetches_records && !ranges.is_empty() {
             let ranges = RangeReader::new(&*self.kafka, ranges)?;
             let mut cursor = ranges.cursor()?;
             while let Some(record) = cursor.next_record().await? {

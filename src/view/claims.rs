@@ -5,6 +5,7 @@ use std::sync::Mutex;
 
 use anyhow::{Result, bail};
 use ifnewer_store::Keyspace;
+use ifnewer_store::metadata::Kind;
 
 use super::View;
 use crate::projection::topics;
@@ -15,6 +16,12 @@ use crate::runtime::lock;
 #[derive(Default)]
 pub(crate) struct Claims(Mutex<HashMap<String, KeyClaim>>);
 
+/// Two claims have keys in common. That is a mistake in the configuration, although a pattern may
+/// show it only once its topics are known.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct SharedKeys(String);
+
 struct KeyClaim {
     projection: String,
     topic: String,
@@ -22,6 +29,7 @@ struct KeyClaim {
     prefix: String,
     suffix: String,
     is_templated: bool,
+    status_key: String,
 }
 
 impl KeyClaim {
@@ -56,6 +64,14 @@ impl View {
         self.other_claimant(keyspace).is_some()
     }
 
+    /// Whether another projection has the same status key, as one with another key template can.
+    pub(crate) fn shares_status_key(&self, keyspace: &Keyspace) -> bool {
+        let status_key = Kind::Status.key(keyspace);
+        lock(&self.claims.0)
+            .values()
+            .any(|claim| claim.status_key == status_key && claim.projection != self.projection.name)
+    }
+
     /// Claims the keys that `topic` feeds. It fails if another table or projection could write one
     /// of them.
     pub(crate) fn claim(&self, topic: &str) -> Result<()> {
@@ -73,12 +89,15 @@ impl View {
                 prefix: keyspace.prefix().to_owned(),
                 suffix: suffix.to_owned(),
                 is_templated: identity.template.is_some(),
+                status_key: Kind::Status.key(&keyspace),
             };
             match claims.get(&keys) {
-                Some(KeyClaim { projection, .. }) if projection != name => bail!(
-                    "the projections {projection} and {name} would both write {keys}; give one of \
+                Some(KeyClaim { projection, .. }) if projection != name => {
+                    bail!(SharedKeys(format!(
+                        "the projections {projection} and {name} would both write {keys}; give one of \
                      them another namespace, entity or key_version"
-                ),
+                    )))
+                }
                 Some(KeyClaim { topic: other, .. })
                     if other != topic && self.are_two_tables(other, topic) =>
                 {
@@ -91,11 +110,11 @@ impl View {
                 None => {}
             }
             if let Some((others, other)) = claims.iter().find(|(_, other)| own.overlaps(other)) {
-                bail!(
+                bail!(SharedKeys(format!(
                     "the keys {others} of {} and {keys} of {name} could collide, as an id may hold \
                      any text; make them begin or end differently",
                     other.projection
-                );
+                )));
             }
             claims.insert(keys, own);
         }

@@ -40,6 +40,8 @@ pub use ifnewer_core::{
     ChangeVersion, Condition, Conflict, Entry, EntryHead, IdBuilder, InvalidName, Keyspace, Log,
     Number, Outcome, Position, Series, Version, Versioned, Write, settings,
 };
+#[doc(inline)]
+pub use metadata::Status;
 pub use protocol::layout::Layout;
 pub use store::{Scan, Store};
 

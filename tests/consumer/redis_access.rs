@@ -78,6 +78,7 @@ fn use_the_library(url: &str) {
     application.set(2, 2);
     cache.evict(&2).unwrap();
     cache.purge(&3).unwrap();
+    assert_eq!(store.status().unwrap(), None);
     assert_eq!([1, 2, 3].map(|id| rev(&cache, id)), [None, Some(2), None]);
 }
 

@@ -51,6 +51,21 @@ tests:
         eval_time: 6m
         exp_samples: [{labels: "{}", value: 1}]
 
+  - name: a projection that keeps failing in one pod
+    interval: 1m
+    input_series:
+      - series: ifnewer_projection_failed{namespace="shop", job="shop-ifnewer", projection="a", pod="a"}
+        values: 0 1 1 0
+      - series: ifnewer_projection_failed{namespace="shop", job="shop-ifnewer", projection="a", pod="b"}
+        values: 0x3
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="IfnewerProjectionFailed", alertstate="firing"}) or vector(0)
+        eval_time: 1m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count(ALERTS{alertname="IfnewerProjectionFailed", alertstate="firing"}) or vector(0)
+        eval_time: 2m
+        exp_samples: [{labels: "{}", value: 1}]
+
   - name: stopped and incomplete partitions
     interval: 1m
     input_series:

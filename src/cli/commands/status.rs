@@ -98,7 +98,7 @@ fn print(statuses: &[&GroupStatus], arguments: &Arguments) -> Result<()> {
 }
 
 fn text(
-    GroupStatus { projection, group, consumers, problems, partitions }: &GroupStatus,
+    GroupStatus { projection, group, consumers, problems, partitions, .. }: &GroupStatus,
 ) -> String {
     let mut text = format!("{projection}: group {group}");
     text += &match consumers {

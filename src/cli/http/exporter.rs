@@ -56,6 +56,10 @@ impl Exporter {
 
 fn set_gauges(app: &App, health: &Health) {
     describe_gauge!("ifnewer_server_up", "Whether the server answered when it was last asked.");
+    describe_gauge!(
+        "ifnewer_projection_failed",
+        "Whether it has failed, and is being tried again."
+    );
     describe_gauge!("ifnewer_partitions", "The partitions that this process holds.");
     describe_gauge!("ifnewer_stopped_partitions", "Those of them that are stopped.");
     describe_gauge!("ifnewer_lag_records", "Offsets that Redis has not confirmed.");
@@ -65,6 +69,8 @@ fn set_gauges(app: &App, health: &Health) {
     }
     for configured in &app.projections {
         let name = label(&configured.view.projection.name);
+        let has_failed = configured.health.failure().is_some();
+        gauge!("ifnewer_projection_failed", "projection" => name.clone()).set(u8::from(has_failed));
         let partitions = configured.health.partitions();
         let count = |state| partitions.iter().filter(|one| one.state == state).count() as f64;
         for state in PartitionStatus::OF_A_CONSUMER {

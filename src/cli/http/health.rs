@@ -97,7 +97,8 @@ impl Health {
     }
 
     /// Fails unless the process is consuming. Some projections may still lack their topics, because
-    /// Debezium creates a topic with its first record.
+    /// Debezium creates a topic with its first record. A projection that has failed is left out, so
+    /// that it does not take the others out of service.
     pub(crate) fn readiness(&self) -> Result<(), String> {
         if self.app.shutdown.is_requested() {
             return Err("shutting down".into());
@@ -105,9 +106,9 @@ impl Health {
         if let Some((server, _)) = self.servers().find(|(_, is_up)| !is_up) {
             return Err(format!("{} does not answer", server.label()));
         }
-        let find = |wanted| {
-            self.app.projections.iter().find(|configured| configured.health.membership() == wanted)
-        };
+        let working = self.app.projections.iter().filter(|it| it.health.failure().is_none());
+        let find =
+            |wanted| working.clone().find(|configured| configured.health.membership() == wanted);
         match (find(Membership::Joining), find(Membership::Joined)) {
             (Some(joining), _) => {
                 Err(format!("{} has not joined its group", joining.view.projection.name))

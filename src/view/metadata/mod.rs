@@ -1,6 +1,7 @@
 //! The facts that ifnewer keeps about a view in Redis, under `ifnewer:`.
 
 pub(crate) mod cut;
+pub(crate) mod failure;
 pub(crate) mod floor;
 pub(crate) mod hold;
 pub(crate) mod holds;

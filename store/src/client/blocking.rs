@@ -4,7 +4,7 @@ use std::time::Duration;
 use tokio::runtime::{self, Handle};
 
 use super::{Collection, Failure, Id, Lookup, WriteOutcome, kind};
-use crate::{Conflict, Versioned};
+use crate::{Conflict, Status, Versioned};
 
 /// For programs that have no runtime.
 pub(crate) static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
@@ -71,6 +71,11 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind> Blocking<K, V, Kind> {
         rows: &[(K, V, i64)],
     ) -> Result<Vec<Result<WriteOutcome, Conflict>>, Failure> {
         self.0.core.runtime.block_on(self.0.put_all_if_newer(rows))
+    }
+
+    /// See [`Collection::status`].
+    pub fn status(&self) -> Result<Option<Status>, Failure> {
+        self.0.core.runtime.block_on(self.0.status())
     }
 
     /// The async view.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::read::Answer;
 use super::{Blocking, Core, Count, Failure, Id, UnknownRead};
-use crate::{Conflict, Version, Versioned};
+use crate::{Conflict, Status, Version, Versioned};
 
 /// What tells the two types apart.
 pub mod kind {
@@ -194,6 +194,12 @@ impl<K: Id + Clone, V: Send + Sync + 'static, Kind> Collection<K, V, Kind> {
         Q: Id + ToOwned<Owned = K> + ?Sized,
     {
         self.core.purge(self.core.key(id)).await
+    }
+
+    /// What the `ifnewer` consumers say about the key version that is read. It is `None` unless one
+    /// of them is running and reaches Kafka. Each call asks Redis.
+    pub async fn status(&self) -> Result<Option<Status>, Failure> {
+        Ok(self.core.rows.store.status(&self.core.keyspace).await?)
     }
 
     /// How often this has happened since it was built.

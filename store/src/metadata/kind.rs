@@ -135,6 +135,10 @@ kinds! {
     Upgraded: "upgraded", Own, Forever, Never;
     /// `ifnewer check` writes this key to test its permissions.
     Check: "check", Own, Chosen, Never;
+    /// Why a projection has failed in a process that goes on running.
+    Failed: "failed", Own, Chosen, ByConsumers;
+    /// The state that [readers can ask for](crate::Status), as plain JSON.
+    Status: "status", KeyVersion, Chosen, ByConsumers;
     /// Whether the consumer's versions are numbers, so that a loader may share the keys.
     Scheme: "scheme", KeyVersion, Forever, ByConsumers;
     /// The layout and the scheme of each key template, for the library.

@@ -5,6 +5,7 @@ mod change;
 mod hold_table;
 mod messages;
 mod scan;
+mod status;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -3,11 +3,13 @@
 mod admin;
 mod chart;
 mod check;
+mod isolation;
 mod logging;
 mod metrics;
 mod probes;
 mod prometheus;
 mod status;
+mod status_key;
 
 use std::collections::BTreeMap;
 

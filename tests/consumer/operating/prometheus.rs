@@ -78,7 +78,7 @@ fn every_alert_fires_for_its_cause_and_every_panel_has_data() {
     };
 
     await_alert("IfnewerNoPartitions", r#"projection="late""#);
-    let _late = Topic::named(&name, 1, &[]);
+    let late = Topic::named(&name, 1, &[]);
     let dashboard = text(&release.find("ConfigMap", "-dashboard")["data"]["ifnewer.json"]);
     let variables = [
         ("$namespace", "shop"),
@@ -121,6 +121,10 @@ fn every_alert_fires_for_its_cause_and_every_panel_has_data() {
     await_alert("IfnewerRetrying", r#"server="redis""#);
     await_alert("IfnewerRewound", r#"projection="item""#);
     await_alert("IfnewerIncomplete", r#"projection="item""#);
+    let without_late = ["resetkeys", "~ifnewer:*", "~shop:item:*", "~shop:strict:*"];
+    product.redis.run::<()>(&[&["ACL", "SETUSER", "default"][..], &without_late].concat());
+    late.send(&table.log[..1]);
+    await_alert("IfnewerProjectionFailed", r#"projection="late""#);
     served.process.kill();
     await_alert("IfnewerDown", r#"job="shop-ifnewer""#);
 

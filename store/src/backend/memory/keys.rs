@@ -78,6 +78,10 @@ impl Keys {
         self.get(key).map_or(Ok(None), Row::entry)
     }
 
+    pub(crate) fn text(&self, key: &str) -> Option<Vec<u8>> {
+        self.get(key).map(|row| row.text.clone())
+    }
+
     pub(crate) fn entries(&self, keys: &[&str]) -> Vec<Result<Option<Entry>, Conflict>> {
         keys.iter().map(|key| self.entry(key)).collect()
     }

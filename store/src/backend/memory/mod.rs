@@ -140,6 +140,26 @@ impl Memory {
         }
     }
 
+    /// Replaces each key with its text, which expires after `ttl`.
+    pub(crate) async fn set_texts(
+        &self,
+        wanted: Vec<String>,
+        texts: Vec<String>,
+        ttl: Duration,
+    ) -> Result<(), Error> {
+        let apply = move |keys: &mut Keys| {
+            for (key, text) in wanted.iter().zip(texts) {
+                keys.set_unversioned(key, text, ttl);
+            }
+        };
+        match self {
+            Self::Local(local) => local.round_trip(apply).await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(connection) => connection.change_keys(apply).await?,
+        }
+        Ok(())
+    }
+
     pub(crate) async fn eviction(&self) -> Result<Eviction, Error> {
         match self {
             Self::Local(_) => Ok(Eviction::Nothing),

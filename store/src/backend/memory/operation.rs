@@ -81,7 +81,7 @@ impl Keys {
         Ok((is_done, before))
     }
 
-    fn set_unversioned(&mut self, key: &str, text: String, ttl: Duration) {
+    pub(super) fn set_unversioned(&mut self, key: &str, text: String, ttl: Duration) {
         let deadline = Some(after(ttl));
         let row = Row { text: text.into(), value_deadline: deadline, deadline, lease: None };
         self.set(key, Some(row));

@@ -140,3 +140,24 @@ pub(crate) async fn add_counts(
     };
     redis.route(&Bulk { keys: &[key], most: 1, script: Some(&COUNTS), command }, |_, _| {}).await
 }
+
+/// The string at `key`.
+pub(crate) async fn text(redis: &Redis, key: &str) -> Result<Option<Vec<u8>>, Error> {
+    let reply = redis.call(key, redis::cmd("GET").arg(key)).await?;
+    Ok(redis::from_redis_value(reply).unwrap_or_default())
+}
+
+/// Replaces each key with its text, which expires after `ttl`.
+pub(crate) async fn set_texts(
+    redis: &Redis,
+    keys: &[String],
+    texts: &[String],
+    ttl: Duration,
+) -> Result<(), Error> {
+    let command = |taken: &[usize]| {
+        let mut command = redis::cmd("SET");
+        command.arg(&keys[taken[0]]).arg(&texts[taken[0]]).arg("PX").arg(millis(ttl));
+        command
+    };
+    redis.route(&Bulk { keys, most: 1, script: None, command }, |_, _| {}).await
+}
