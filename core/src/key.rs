@@ -199,22 +199,6 @@ impl Keyspace {
         filled.unwrap_or_else(|| [&self.prefix, id].concat())
     }
 
-    /// The key under which ifnewer keeps the fact `what` about this keyspace.
-    fn bookkeeping_key(&self, what: &str) -> String {
-        self.key_without_suffix(what) + &self.bookkeeping_suffix
-    }
-
-    fn key_without_suffix(&self, what: &str) -> String {
-        self.qualified(&format!("{BOOKKEEPING}:{what}:{}:v{}", self.path, self.version))
-    }
-
-    /// Whether `key` is a bookkeeping key of this keyspace, or one with more after a colon.
-    pub fn has_bookkeeping_key(&self, key: &str) -> bool {
-        let what = key.split(':').nth(1).filter(|_| Self::is_bookkeeping(key));
-        let rest = what.and_then(|what| key.strip_prefix(&self.bookkeeping_key(what)));
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
-    }
-
     /// The name of the attribute, if these are an attribute's keys.
     pub fn attribute_name(&self) -> Option<&str> {
         self.attribute.as_deref()
@@ -257,25 +241,5 @@ mod tests {
         for key in ["a:v1:2", "a:b:v1", "a:b:v01:2", "ifnewer:log:a:b:v1:2"] {
             assert_eq!(Keyspace::parse(key), None, "{key}");
         }
-    }
-
-    #[test]
-    fn bookkeeping_belongs_to_one_keyspace() {
-        let own = Keyspace::new("a", "b", 1).unwrap();
-        assert!(own.has_bookkeeping_key(&(own.bookkeeping_key("log") + ":7")));
-        let longer = Keyspace::new("a", "b:c", 1).unwrap();
-        for other in [own.with_version(10), own.attribute("c").unwrap(), longer] {
-            assert!(!own.has_bookkeeping_key(&other.bookkeeping_key("log")), "{other:?}");
-        }
-        assert!(!own.has_bookkeeping_key("ifnewer:versions:a:b:v*"));
-    }
-
-    #[test]
-    fn a_suffix_changes_only_the_bookkeeping_keys() {
-        let plain = Keyspace::new("a", "b", 1).unwrap();
-        let suffixed = plain.with_bookkeeping_suffix("#7");
-        assert_eq!(suffixed.with_version(2).bookkeeping_key("log"), "ifnewer:log:a:b:v2#7");
-        assert!(!plain.has_bookkeeping_key(&suffixed.bookkeeping_key("log")));
-        assert_eq!(suffixed.key("1"), plain.key("1"));
     }
 }

@@ -34,9 +34,8 @@ impl ConfiguredProjection {
         store: &Store,
     ) -> Result<Vec<Self>> {
         let root = &config.root;
-        let registry = Registry::new(&config.settings.registry).map_err(|error| {
-            root.fault(format!("registry.{}", error.setting).trim_end_matches('.'), error.problem)
-        })?;
+        let registry = Registry::new(&config.settings.registry)
+            .map_err(|error| root.fault_in("registry", error))?;
         let related = config.related()?;
         let mut projections = Vec::new();
         for (name, section) in root.children("projections")? {

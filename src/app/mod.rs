@@ -56,10 +56,13 @@ impl App {
 
     fn configure(config: &Config, connectors: &Connectors) -> Result<Self> {
         let Config { root, settings } = config;
-        settings.http.token().map_err(|message| root.fault_from("http", message))?;
+        settings.http.token().map_err(|error| root.fault_in("http", error))?;
         let store = Store::redis_with(&settings.redis).map_err(|error| match error {
             ifnewer_store::Error::Url(_) => root.fault("redis.url", error),
-            _ => root.fault_from("redis", error),
+            ifnewer_store::Error::InvalidOption { option, problem } => {
+                root.fault(&format!("redis.{option}"), problem)
+            }
+            _ => root.fault("redis", error),
         })?;
         let projections = ConfiguredProjection::all(config, connectors, &store)?;
         let kafka =

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ifnewer_connectors::Secret;
+use ifnewer_connectors::{Secret, SettingError};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -22,25 +22,25 @@ pub(crate) struct HttpSettings {
 }
 
 impl HttpSettings {
-    /// Returns the admin token. An error begins with the setting's name.
-    pub(crate) fn token(&self) -> Result<Option<Secret>, String> {
+    /// Returns the admin token.
+    pub(crate) fn token(&self) -> Result<Option<Secret>, SettingError> {
         let (setting, text) = match (&self.admin_token, &self.admin_token_file) {
             (None, None) => return Ok(None),
             (Some(token), None) => ("admin_token", token.expose().to_owned()),
-            (None, Some(file)) => (
-                "admin_token_file",
-                std::fs::read_to_string(file)
-                    .map_err(|error| format!("admin_token_file: {}: {error}", file.display()))?,
-            ),
+            (None, Some(file)) => {
+                let text = std::fs::read_to_string(file).map_err(|error| {
+                    SettingError::new("admin_token_file", format!("{}: {error}", file.display()))
+                })?;
+                ("admin_token_file", text)
+            }
             (Some(_), Some(_)) => {
-                return Err("admin_token: set either it or admin_token_file".into());
+                return Err(SettingError::new("admin_token", "set either it or admin_token_file"));
             }
         };
         let token = text.trim();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(format!(
-                "{setting}: a token is one word of ASCII, such as `openssl rand -hex 32` prints"
-            ));
+            let problem = "a token is one word of ASCII, such as `openssl rand -hex 32` prints";
+            return Err(SettingError::new(setting, problem));
         }
         Ok(Some(token.to_owned().into()))
     }

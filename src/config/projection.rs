@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ifnewer_connectors::{List, Span};
+use ifnewer_store::Layout;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -77,19 +78,6 @@ pub(crate) enum Kind {
     Store,
     /// A partial view, which a loader can rebuild.
     Cache,
-}
-
-/// How a row is laid out in Redis.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(variant_identifier, rename_all = "kebab-case")]
-pub(crate) enum Layout {
-    /// The string `{"version":"…","value":…}`.
-    #[default]
-    Entry,
-    /// The bare JSON value.
-    String,
-    /// A field for each column that is not null.
-    Hash,
 }
 
 /// What becomes of a bad record.

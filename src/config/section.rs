@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use anyhow::{Error, Result};
 use config::{ConfigError, Map, Value, ValueKind};
+use ifnewer_connectors::SettingError;
 use serde::de::DeserializeOwned;
 use serde_path_to_error::Segment;
 
@@ -111,12 +112,9 @@ impl Section {
         Mistake { kind, message }.into()
     }
 
-    /// An error from a message of the form `setting: problem`, about the table `within`.
-    pub(crate) fn fault_from(&self, within: &str, message: impl Display) -> Error {
-        let message = message.to_string();
-        let named = message.split_once(": ").filter(|(setting, _)| !setting.contains(' '));
-        let (setting, problem) = named.unwrap_or(("", &message));
-        self.fault(format!("{within}.{setting}").trim_matches('.'), problem)
+    /// An error about a setting of the table `within`, or of this table if that is empty.
+    pub(crate) fn fault_in(&self, within: &str, error: SettingError) -> Error {
+        self.fault(format!("{within}.{}", error.setting).trim_matches('.'), error.problem)
     }
 }
 

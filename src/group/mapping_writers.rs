@@ -109,7 +109,7 @@ pub(crate) async fn mask_other_entities(
         }
         let topic = Topic::former(&writer.view, &name)?;
         // Another projection of the namespace may have read the same topic.
-        if topic.keyspaces.iter().any(|it| it.has_bookkeeping_key(&log_key))
+        if topic.keyspaces.iter().any(|it| Kind::belongs_to(&log_key, it))
             && !writer.view.is_anothers(topic.newest())
         {
             register(&writer.view, &topic, &[], &Registrant::FormerTopic).await?;

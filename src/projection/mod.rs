@@ -11,7 +11,9 @@ pub(crate) mod topics;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use ifnewer_connectors::{Advice, Capabilities, MappingSettings, Registry, VersionKind};
+use ifnewer_connectors::{
+    Advice, Capabilities, MappingSettings, Registry, SettingError, VersionKind,
+};
 use ifnewer_store::Layout;
 use ifnewer_store::metadata::Scheme;
 use serde_aux::serde_introspection::serde_introspect;
@@ -21,7 +23,6 @@ use self::identity::Identity;
 use self::mappings::Mappings;
 use self::shape::Shape;
 use self::topics::Selector;
-use crate::config;
 use crate::config::projection::{ENTITIES, OnError, ProjectionSettings, VERSIONS};
 use crate::config::related::RelatedProjections;
 use crate::config::section::{MistakeKind, Section};
@@ -120,39 +121,36 @@ impl Projection {
             topics,
             connector,
         };
-        projection.check().map_err(|message| section.fault_from("", message))?;
+        projection.check().map_err(|error| section.fault_in("", error))?;
         Ok(projection)
     }
 
-    /// Refuses settings that do not go together. An error begins with the name of one of them.
-    fn check(&self) -> Result<(), String> {
+    /// Refuses settings that do not go together.
+    fn check(&self) -> Result<(), SettingError> {
         let settings = &self.settings;
         settings
             .check_tombstone_ttl(None)
-            .map_err(|problem| format!("tombstone_ttl: {problem}"))?;
+            .map_err(|problem| SettingError::new("tombstone_ttl", problem))?;
         let versions = self.key_versions.len();
+        let refuse = |setting, problem: &str| Some(SettingError::new(setting, problem));
         let fold =
-            |setting, why| Some(format!("{setting}: this projection folds its events, {why}"));
+            |setting, why| refuse(setting, &format!("this projection folds its events, {why}"));
         let fault = if versions == 0 {
-            Some("key_version: name at least one".into())
+            refuse("key_version", "name at least one")
         } else if versions > 1 && settings.key.is_some() {
-            Some("key_version: with key, every version would have the same keys".into())
+            refuse("key_version", "with key, every version would have the same keys")
         } else if settings.attribute.is_some() && settings.key.is_some() {
-            Some("attribute: with key, write its name into the template and use keep".into())
+            refuse("attribute", "with key, write its name into the template and use keep")
         } else if settings.ttl_jitter.is_some()
             && settings.lives().is_none_or(|(ttl, jitter)| ttl <= jitter)
         {
-            Some("ttl_jitter: it needs a longer ttl".into())
+            refuse("ttl_jitter", "it needs a longer ttl")
         } else if settings.is_cache() && self.folds && !self.capabilities.can_fold_in_cache {
             fold("kind", "and the next would find its state expired; it cannot be a cache")
         } else if settings.is_cache() && self.expires_by_column() {
-            Some(
-                "expires_at: a cache would load the expired row again; use kind = \"store\"".into(),
-            )
+            refuse("expires_at", "a cache would load the expired row again; use kind = \"store\"")
         } else if self.mappings.has_entities() && self.identity.only_entity().is_some() {
-            Some(format!(
-                "{ENTITIES}: this projection has one entity; give it the mapping directly"
-            ))
+            refuse(ENTITIES, "this projection has one entity; give it the mapping directly")
         } else if self.folds && settings.on_error != OnError::Stop {
             fold("on_error", "and must not go on without one; only \"stop\" is allowed")
         } else if self.folds && settings.allow_partial_view && !settings.is_cache() {
@@ -187,12 +185,8 @@ impl Projection {
         let is_fenced = self.expires_by_column()
             || self.settings.ttl.is_some() && !self.capabilities.is_ordered;
         match self.settings.layout {
-            config::projection::Layout::Entry if is_fenced && !self.settings.is_cache() => {
-                Layout::FencedEntry
-            }
-            config::projection::Layout::Entry => Layout::Entry,
-            config::projection::Layout::String => Layout::String,
-            config::projection::Layout::Hash => Layout::Hash,
+            Layout::Entry if is_fenced && !self.settings.is_cache() => Layout::FencedEntry,
+            configured => configured,
         }
     }
 

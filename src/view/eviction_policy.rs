@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ifnewer_store::Error;
 use ifnewer_store::consumer::Eviction;
+use ifnewer_store::{Error, Layout};
 
 use super::View;
-use crate::config::projection::{Kind, Layout};
+use crate::config::projection::Kind;
 use crate::runtime::retry::retry_while_unavailable;
 
 pub(crate) async fn check_eviction(view: &View, patience: Option<Duration>) -> Result<()> {

@@ -126,7 +126,7 @@ async fn upgrade_template(view: &View) -> Result<()> {
         let renames = page.into_iter().filter_map(|key| {
             let kind = Kind::of(&key).filter(|kind| COPIED.contains(kind))?;
             let (shared, own) =
-                renamed.iter().find(|(shared, _)| shared.has_bookkeeping_key(&key))?;
+                renamed.iter().find(|(shared, _)| Kind::belongs_to(&key, shared))?;
             let new = key.replacen(&kind.key(shared), &kind.key(own), 1);
             Some((key, new))
         });

@@ -30,7 +30,15 @@ pub enum Error {
          rediss:// for TLS, with any / ? # @ % in the password percent-encoded"
     )]
     Url(String),
-    /// Another option cannot be used. The message begins with its name.
+    /// One of the [`RedisOptions`](crate::RedisOptions) cannot be used.
+    #[error("{option}: {problem}")]
+    InvalidOption {
+        /// Its name, such as `sentinel.nodes`.
+        option: String,
+        /// What is wrong, and how to correct it.
+        problem: String,
+    },
+    /// The call does not suit how the keys are declared or written. The message says what to change.
     #[error("{0}")]
     Setting(String),
     /// Redis may drop any key to make room, and a store has no other copy of its rows.

@@ -16,7 +16,7 @@ use crate::pipeline::write::row_writer::RowWriter;
 pub(crate) struct Arguments {
     #[command(flatten)]
     about: About,
-    /// `earliest`, an RFC 3339 time, or [TOPIC:]PARTITION:OFFSET,… for those partitions alone
+    /// `earliest`, an RFC 3339 time, or `[TOPIC:]PARTITION:OFFSET,…` for those partitions alone
     #[arg(long, default_value = "earliest")]
     from: ReplayStart,
     /// At most this many records a second

@@ -9,6 +9,7 @@ use ifnewer_store::{Condition, Error, Store, Version, Write};
 
 use super::Findings;
 use crate::config::projection::Kind;
+use crate::pipeline::write::row_writer::RowWriter;
 use crate::runtime::clock::now_ms;
 use crate::view::View;
 use crate::view::eviction_policy::check_eviction;
@@ -104,7 +105,8 @@ async fn try_writing(view: &View) -> Result<String> {
         condition: Condition::Unchanged(Some(&never)),
         ..Write::delete(&row, now_ms().into(), moment)
     };
-    view.store.write(&[Write::delete(&own, now_ms().into(), moment), unmet]).await?;
+    let writer = RowWriter::new(view.clone());
+    writer.try_write(&[Write::delete(&own, now_ms().into(), moment), unmet]).await?;
     view.store.scan(&own).next_page().await?;
     Ok(keyspace.prefix().to_owned())
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ifnewer_store::Keyspace;
-use ifnewer_store::metadata::KeyVersions as StoredKeyVersions;
+use ifnewer_store::metadata::{KeyVersions as StoredKeyVersions, Kind};
 
 use crate::operations::walk::Walk;
 use crate::pipeline::write::row_writer::RowWriter;
@@ -68,8 +68,7 @@ impl Retirement<'_> {
             let is_about_rows = |key: &&str| match Keyspace::sibling_of(key) {
                 Some(row) => holds_row(row),
                 None => {
-                    Keyspace::is_bookkeeping(key)
-                        && all.iter().any(|it| it.has_bookkeeping_key(key))
+                    Keyspace::is_bookkeeping(key) && all.iter().any(|it| Kind::belongs_to(key, it))
                 }
             };
             let others: Vec<_> = keys.filter(is_about_rows).collect();

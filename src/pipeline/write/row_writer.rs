@@ -55,6 +55,14 @@ impl RowWriter {
         self.send(writes, || self.view.store.write(writes)).await
     }
 
+    /// Like [`Self::write`], but it fails at once if Redis is unavailable.
+    pub(crate) async fn try_write(&self, writes: &[Write<'_>]) -> Result<Outcomes> {
+        match self.destination {
+            Destination::Store => Ok(self.view.store.write(writes).await?),
+            Destination::DryRun => self.write(writes).await,
+        }
+    }
+
     /// Like [`Self::write`], for a batch of records, and it measures the time. It also invalidates
     /// the applications' copies of the `repeats`, which another writer has stored.
     pub(crate) async fn write_batch(

@@ -188,12 +188,9 @@ impl Kind {
         let prefix = self.prefix();
         let path = keyspace.path();
         let version = keyspace.version();
-        let attribute =
-            keyspace.attribute_name().map(|name| format!(".{name}")).unwrap_or_default();
+        let attribute = attribute_part(keyspace);
         match self.properties().scope {
-            Scope::Own => {
-                format!("{prefix}{path}:v{version}{attribute}{}", keyspace.bookkeeping_suffix())
-            }
+            Scope::Own => prefix + &own_part(keyspace),
             Scope::KeyVersion => format!("{prefix}{path}:v{version}{attribute}"),
             Scope::KeyForms => format!("{prefix}{path}:v{version}{attribute}:keys"),
             Scope::AllKeyVersions => format!("{prefix}{path}:v*{attribute}"),
@@ -207,6 +204,16 @@ impl Kind {
         format!("{}:{rest}", self.key(keyspace))
     }
 
+    /// Whether `key` is bookkeeping of exactly this key version of this projection, of any kind.
+    pub fn belongs_to(key: &str, keyspace: &Keyspace) -> bool {
+        let Some((_, about)) = key.strip_prefix(Self::PREFIX).and_then(|key| key.split_once(':'))
+        else {
+            return false;
+        };
+        let rest = about.strip_prefix(&own_part(keyspace));
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(':'))
+    }
+
     /// The kind of `key`, if it is a bookkeeping key.
     pub fn of(key: &str) -> Option<Self> {
         let (name, rest) = key.strip_prefix(Self::PREFIX)?.split_once(':')?;
@@ -215,6 +222,16 @@ impl Kind {
             kind => Some(*kind),
         }
     }
+}
+
+/// What follows the kind's name in a key of [`Scope::Own`].
+fn own_part(keyspace: &Keyspace) -> String {
+    let (path, version) = (keyspace.path(), keyspace.version());
+    format!("{path}:v{version}{}{}", attribute_part(keyspace), keyspace.bookkeeping_suffix())
+}
+
+fn attribute_part(keyspace: &Keyspace) -> String {
+    keyspace.attribute_name().map(|name| format!(".{name}")).unwrap_or_default()
 }
 
 /// The key that holds the version of `key`. It has a hash tag of its own, because `key` itself may

@@ -143,7 +143,7 @@ impl Store {
     }
 
     /// The use of each key version of the entity or attribute of `keyspace`, within the last
-    /// `window` or up to one [step](Usage::STEP) more. Nothing is counted in memory.
+    /// `window` or up to 5 seconds more. Nothing is counted in memory.
     #[doc(hidden)]
     pub async fn usage(
         &self,

@@ -34,7 +34,8 @@ impl<'a> Scan<'a> {
                     self.unsorted = scan::scan(redis, self.text, true, &mut self.cursor).await?;
                 }
                 let Some(page) = &self.unsorted else { return Ok(None) };
-                let keys = scan::with_fieldless_rows(redis, self.text, page).await?;
+                let keys =
+                    scan::with_fieldless_rows(redis, self.store.layout, self.text, page).await?;
                 self.unsorted = None;
                 Ok(Some(keys))
             }

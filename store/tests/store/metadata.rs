@@ -52,6 +52,20 @@ fn each_key_keeps_its_text() {
 }
 
 #[test]
+fn a_key_belongs_to_one_keyspace() {
+    let own = Keyspace::new("a", "b", 1).unwrap();
+    assert!(Kind::belongs_to(&Kind::Log.key_with(&own, 7), &own));
+    let longer = Keyspace::new("a", "b:c", 1).unwrap();
+    let suffixed = own.with_bookkeeping_suffix("#7");
+    assert_eq!(suffixed.key("1"), own.key("1"));
+    for other in [own.with_version(10), own.attribute("c").unwrap(), longer, suffixed] {
+        assert!(Kind::belongs_to(&Kind::Log.key(&other), &other), "{other:?}");
+        assert!(!Kind::belongs_to(&Kind::Log.key(&other), &own), "{other:?}");
+    }
+    assert!(!Kind::belongs_to(&Kind::Versions.key(&own), &own));
+}
+
+#[test]
 fn the_manual_has_a_row_for_each_kind() {
     let manual = include_str!("../../../docs/storage.md");
     let rows: Vec<_> = manual.lines().filter(|line| line.starts_with("| `ifnewer:")).collect();

@@ -87,7 +87,7 @@ async fn write_and_print(
     about: About,
 ) -> Result<()> {
     let (writer, passed_on) = tokio::sync::mpsc::unbounded_channel();
-    let mut shelf = Shelf::new(pipeline.view().store.clone());
+    let mut shelf = Shelf::new(pipeline.writer.clone());
     let printing = async move {
         let turn = Arc::new(Semaphore::new(1));
         while let Some((chunk, _window)) = pending_chunks.recv().await {

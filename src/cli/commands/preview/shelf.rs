@@ -8,7 +8,9 @@ use std::io::Write as _;
 use std::os::unix::fs::FileExt as _;
 
 use anyhow::{Context as _, Result};
-use ifnewer_store::{Condition, Entry, Store, Version, Write};
+use ifnewer_store::{Condition, Entry, Version, Write};
+
+use crate::pipeline::write::row_writer::RowWriter;
 
 /// Rows stay in memory until they add up to this.
 const KEPT_BYTES: usize = 8 << 20;
@@ -16,7 +18,7 @@ const KEPT_BYTES: usize = 8 << 20;
 const STAND_IN: &str = "{}";
 
 pub(crate) struct Shelf {
-    store: Store,
+    writer: RowWriter,
     kept_bytes: usize,
     file: Option<File>,
     rows: HashMap<String, Shelved>,
@@ -29,8 +31,8 @@ struct Shelved {
 }
 
 impl Shelf {
-    pub(crate) fn new(store: Store) -> Self {
-        Self { store, kept_bytes: 0, file: None, rows: HashMap::new() }
+    pub(crate) fn new(writer: RowWriter) -> Self {
+        Self { writer, kept_bytes: 0, file: None, rows: HashMap::new() }
     }
 
     /// Moves the row of `key` to the file if memory is full. Call it after each change of `key`.
@@ -62,7 +64,9 @@ impl Shelf {
 
     /// The entry of `key` and its row, if it has one.
     async fn stored(&self, key: &str) -> Result<Option<(Entry, String)>> {
-        let Some(mut entry) = self.store.entries(&[key]).await?.remove(0)? else { return Ok(None) };
+        let Some(mut entry) = self.writer.view.store.entries(&[key]).await?.remove(0)? else {
+            return Ok(None);
+        };
         Ok(entry.value.take().map(|row| (entry, row)))
     }
 
@@ -80,11 +84,11 @@ impl Shelf {
     async fn replace(&self, key: &str, entry: &Entry, value: &str) -> Result<()> {
         let write = Write {
             origin: entry.origin.as_ref(),
-            ttl: self.store.time_to_live(key).await?,
+            ttl: self.writer.view.store.time_to_live(key).await?,
             condition: Condition::Unchanged(Some(&entry.version)),
             ..Write::put(key, value, entry.version)
         };
-        self.store.write(&[write]).await?;
+        self.writer.write(&[write]).await?;
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::Redis;
 use super::route::Request;
 use crate::backend::redis::read::fieldless_rows;
 use crate::protocol::script::Script;
-use crate::{Error, Footprint};
+use crate::{Error, Footprint, Layout};
 use ifnewer_core::Keyspace;
 use ifnewer_core::write::millis;
 
@@ -93,8 +93,11 @@ pub(crate) async fn footprints(
         }
     }
     let rows: Vec<_> = siblings.iter().map(|(row, _)| *row).collect();
-    for ((_, footprint), life) in siblings.into_iter().zip(fieldless_rows(redis, &rows).await?) {
-        footprint.is_whole_row = life.is_some();
+    for &layout in Layout::ALL.iter().filter(|layout| layout.format().has_rows_without_keys()) {
+        let lives = fieldless_rows(redis, layout, &rows).await?;
+        for ((_, footprint), life) in siblings.iter_mut().zip(lives) {
+            footprint.is_whole_row |= life.is_some();
+        }
     }
     Ok(footprints)
 }

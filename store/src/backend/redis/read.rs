@@ -49,12 +49,14 @@ pub(crate) async fn read_foreign(
     read_each(redis, Read::Values { layout: read_as, limits: &[] }, keys, foreign).await
 }
 
-/// For each key that is a live hash row without fields, the time it has left as PTTL gives it.
+/// For each key that is a live row of `layout` without fields, the time it has left as PTTL gives it.
 pub(crate) async fn fieldless_rows(
     redis: &Redis,
+    layout: Layout,
     keys: &[&str],
 ) -> Result<Vec<Option<i64>>, Error> {
-    read_each(redis, Read::Fieldless, keys, |life| redis::from_redis_value_ref(&life[0]).ok()).await
+    let life = |reply: &[Value]| redis::from_redis_value_ref(&reply[0]).ok();
+    read_each(redis, Read::Fieldless(layout), keys, life).await
 }
 
 pub(crate) async fn time_to_live(
@@ -63,7 +65,7 @@ pub(crate) async fn time_to_live(
     key: &str,
 ) -> Result<Option<Duration>, Error> {
     if layout.format().has_rows_without_keys()
-        && let Some(ms) = fieldless_rows(redis, &[key]).await?[0]
+        && let Some(ms) = fieldless_rows(redis, layout, &[key]).await?[0]
     {
         return Ok(ms.try_into().ok().map(Duration::from_millis));
     }
@@ -116,7 +118,7 @@ pub(crate) enum Read<'a> {
         limits: &'a [Option<usize>],
     },
     Heads(Layout),
-    Fieldless,
+    Fieldless(Layout),
     TimeToLive,
 }
 
@@ -124,8 +126,9 @@ impl Read<'_> {
     /// The layout that a script reads, if the read uses one.
     fn layout(self) -> Option<Layout> {
         match self {
-            Self::Values { layout, .. } | Self::Heads(layout) => Some(layout),
-            Self::Fieldless => Some(Layout::Hash),
+            Self::Values { layout, .. } | Self::Heads(layout) | Self::Fieldless(layout) => {
+                Some(layout)
+            }
             Self::Strings | Self::TimeToLive => None,
         }
     }
@@ -181,7 +184,7 @@ impl Request for ReadRequest<'_> {
         match self.read {
             Read::Values { .. } => Some(&scripts.values),
             Read::Heads(_) => Some(&scripts.heads),
-            Read::Fieldless => Some(&scripts.rows_without_keys),
+            Read::Fieldless(_) => Some(&scripts.rows_without_keys),
             Read::Strings | Read::TimeToLive => None,
         }
     }

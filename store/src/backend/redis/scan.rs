@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Redis;
 use super::connection::topology::Topology;
-use crate::Error;
 use crate::backend::redis::read::fieldless_rows;
+use crate::{Error, Layout};
 use ifnewer_core::{Keyspace, escape_pattern};
 
 /// About how many keys Redis looks at for one page.
@@ -49,12 +49,13 @@ pub(crate) async fn scan(
 /// the sibling exists.
 pub(crate) async fn with_fieldless_rows(
     redis: &Redis,
+    layout: Layout,
     prefix: &str,
     page: &[String],
 ) -> Result<Vec<String>, Error> {
     let rows = page.iter().filter_map(|key| Keyspace::sibling_of(key));
     let rows: Vec<_> = rows.filter(|row| row.starts_with(prefix)).collect();
-    let lives = fieldless_rows(redis, &rows).await?;
+    let lives = fieldless_rows(redis, layout, &rows).await?;
     let mut keys: Vec<_> = page.iter().filter(|key| key.starts_with(prefix)).cloned().collect();
     for (row, life) in rows.into_iter().zip(lives) {
         if life.is_some() {

@@ -1,7 +1,7 @@
 //! How a value and its version are laid out in Redis.
 //!
 //! Each layout is a module with a [`Format`] and a Lua file. To add one, write those two files, and
-//! name the format in [`Layout`] and [`Layout::format`].
+//! add a line to the table of [`Layout`]. A projection can then choose it by that line's name.
 
 mod arguments;
 mod entry;
@@ -11,38 +11,54 @@ mod string;
 
 use ifnewer_core::entry::is_cache_content;
 use redis::Value;
+use serde::Deserialize;
 
 pub(crate) use self::arguments::GuardArguments;
 use crate::protocol::script::Script;
 use crate::{Conflict, Entry, Write};
 
-/// How a value and its version are laid out in Redis.
-///
-/// All but `Entry` use a sibling key under `ifnewer:`, in the same Cluster slot.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Layout {
+/// Declares [`Layout`], its list and its formats from one table.
+macro_rules! layouts {
+    ($($(#[$attribute:meta])* $layout:ident: $format:expr;)*) => {
+        /// How a value and its version are laid out in Redis.
+        ///
+        /// All but `Entry` use a sibling key under `ifnewer:`, in the same Cluster slot.
+        #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(variant_identifier, rename_all = "kebab-case")]
+        #[non_exhaustive]
+        pub enum Layout {
+            $($(#[$attribute])* $layout,)*
+        }
+
+        impl Layout {
+            pub(crate) const ALL: &[Self] = &[$(Self::$layout),*];
+
+            pub(crate) fn format(self) -> &'static dyn Format {
+                match self {
+                    $(Self::$layout => &$format,)*
+                }
+            }
+        }
+    };
+}
+
+// A layout's position is part of a stored digest, so a new one goes at the end.
+layouts! {
     /// The string `{"version":"…","value":…}`.
     #[default]
-    Entry,
-    /// The same, and a value that expires leaves its version behind in the sibling.
-    FencedEntry,
+    Entry: entry::EntryFormat;
     /// The bare JSON value.
-    String,
+    String: string::StringFormat;
     /// A field for each column that is not null. Text is stored without its quotes.
-    Hash,
+    Hash: hash::HashFormat;
+    /// As `Entry`, and a value that expires leaves its version behind in the sibling. A projection
+    /// gets it in place of `Entry` where it needs it.
+    #[serde(skip)]
+    FencedEntry: fenced::FencedFormat;
 }
 
 impl Layout {
-    pub(crate) fn format(self) -> &'static dyn Format {
-        match self {
-            Self::Entry => &entry::EntryFormat,
-            Self::FencedEntry => &fenced::FencedFormat,
-            Self::String => &string::StringFormat,
-            Self::Hash => &hash::HashFormat,
-        }
-    }
-
     pub(crate) fn has_sibling(self) -> bool {
         self.format().sibling() != Sibling::None
     }

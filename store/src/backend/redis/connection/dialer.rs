@@ -123,7 +123,7 @@ fn read(name: &str, file: &Path) -> Result<String, Error> {
 }
 
 fn setting(name: &str, problem: impl std::fmt::Display) -> Error {
-    Error::Setting(format!("{name}: {problem}"))
+    Error::InvalidOption { option: name.to_owned(), problem: problem.to_string() }
 }
 
 /// The address of another server, reached as `known` is. An empty host means that of `known`.
