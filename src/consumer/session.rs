@@ -24,7 +24,7 @@ use crate::kafka::api::{
     Catalog, Consumer, Event, Fetched, Kafka, Offsets, TopicPartition, Topics,
 };
 use crate::kafka::error::{ClientError, RequestError};
-use crate::kafka::{ask_kafka, next_event};
+use crate::kafka::{ask_kafka, next_event, was_compacted};
 use crate::pipeline::Pipeline;
 use crate::pipeline::feed::Feed;
 use crate::runtime::clock::now_ms;
@@ -244,15 +244,18 @@ impl<'c> Session<'c> {
         while let Some(event) =
             next_event(self.member.consumer, std::mem::take(&mut patience)).await
         {
+            let gap_check = GapCheck {
+                consumer: self.member.consumer,
+                subscription: &self.subscription,
+                advice: &self.pipeline.view().projection.advice,
+                shutdown: self.shutdown,
+            };
             match event {
                 Event::Record(message) => {
                     if let Some(assigned) = self.assignment.of(&*message) {
-                        pass_gap(
-                            assigned,
-                            message.offset(),
-                            &self.subscription,
-                            &self.pipeline.view().projection.advice,
-                        );
+                        if assigned.next < message.offset() {
+                            gap_check.pass(assigned, message.offset()).await?;
+                        }
                         assigned.next = message.offset() + 1;
                         assigned.is_at_end = false;
                         let size = message.size();
@@ -263,12 +266,7 @@ impl<'c> Session<'c> {
                     self.outage.over();
                     if let Some(assigned) = self.assignment.get_open(&place) {
                         if assigned.next < end {
-                            pass_gap(
-                                assigned,
-                                end,
-                                &self.subscription,
-                                &self.pipeline.view().projection.advice,
-                            );
+                            gap_check.pass(assigned, end).await?;
                             assigned.next = end;
                             feed.reach(assigned.partition.clone(), end);
                         }
@@ -454,18 +452,33 @@ impl<'c> Session<'c> {
     }
 }
 
-/// Checks the offsets that were never delivered, from the last delivered one up to `offset`.
-fn pass_gap(
-    assigned: &AssignedPartition,
-    offset: u64,
-    subscription: &Subscription,
-    advice: &Advice,
-) {
-    let gap = assigned.next.max(assigned.partition.start)..offset;
-    if !gap.is_empty()
-        && let Some(facts) = subscription.facts.get(&assigned.partition.topic.name)
-        && let Some(deletes_kept) = facts.deletes_kept
-    {
-        gaps::judge(assigned, gap, deletes_kept, advice);
+/// Finds the gaps that compaction has made among the offsets that a consumer was not given.
+struct GapCheck<'a> {
+    consumer: &'a dyn Consumer,
+    subscription: &'a Subscription,
+    advice: &'a Advice,
+    shutdown: &'a Shutdown,
+}
+
+impl GapCheck<'_> {
+    /// Checks the offsets that were never delivered, from the last delivered one up to `offset`.
+    async fn pass(&self, assigned: &AssignedPartition, offset: u64) -> Result<()> {
+        let partition = &assigned.partition;
+        let gap = assigned.next.max(partition.start)..offset;
+        let facts = self.subscription.facts.get(&partition.topic.name);
+        let Some(deletes_kept) = facts.and_then(|facts| facts.deletes_kept) else { return Ok(()) };
+        if gap.is_empty() {
+            return Ok(());
+        }
+        let place = partition.topic_partition();
+        // A shutdown must not end the session with an error while Kafka is there.
+        let is_compacted = match self.consumer.was_compacted(&place, gap.clone()) {
+            Ok(answer) => answer,
+            Err(_) => self.shutdown.interrupt(was_compacted(self.consumer, &place, &gap)).await?,
+        };
+        if is_compacted {
+            gaps::judge(assigned, gap, deletes_kept, self.advice);
+        }
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! What ifnewer asks of Kafka. librdkafka implements these traits, and so does the simulation.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +59,10 @@ pub(crate) trait Consumer {
 
     /// Waits for the next event for at most `timeout`.
     fn wait(&self, timeout: Duration) -> LocalBoxFuture<'_, Option<Event<'_>>>;
+
+    /// Whether the log lacks any offset of `gap`, which ends at the last event. If not, the gap holds
+    /// only transaction markers and aborted records. It may block until Kafka answers.
+    fn was_compacted(&self, place: &TopicPartition, gap: Range<u64>) -> Result<bool, ClientError>;
 
     /// Joins the group for these topics, in place of any earlier ones.
     fn subscribe(&self, topics: &[&str]) -> Result<()>;

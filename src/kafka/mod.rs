@@ -8,11 +8,12 @@ pub(crate) mod librdkafka;
 pub(crate) mod partition_map;
 pub(crate) mod ranges;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
 
-use self::api::{Consumer, Event};
+use self::api::{Consumer, Event, TopicPartition};
 use self::error::RequestError;
 use crate::runtime::retry::retry_while_unavailable;
 
@@ -31,6 +32,16 @@ pub(crate) async fn next_event(consumer: &dyn Consumer, timeout: Duration) -> Op
         None if !timeout.is_zero() => consumer.wait(timeout).await,
         event => event,
     }
+}
+
+/// Asks [`Consumer::was_compacted`] for as long as Kafka is unavailable.
+pub(crate) async fn was_compacted(
+    consumer: &dyn Consumer,
+    place: &TopicPartition,
+    gap: &Range<u64>,
+) -> Result<bool> {
+    let ask = || std::future::ready(consumer.was_compacted(place, gap.clone()));
+    retry_while_unavailable(None, ask).await.map_err(|error| anyhow::anyhow!("{error}"))
 }
 
 /// Repeats `request` for as long as Kafka is unavailable, or for at most `limit`.

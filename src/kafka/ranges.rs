@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::api::{Consumer, Event, Fetched, Kafka, Offsets};
 use super::partition_map::PartitionMap;
-use super::{look_back, next_event};
+use super::{look_back, next_event, was_compacted};
 use crate::pipeline::decode::owned_record::OwnedRecord;
 use crate::pipeline::feed::Feed;
 use crate::runtime::retry::Outage;
@@ -199,7 +199,11 @@ impl<'c> Cursor<'c> {
                 continue;
             }
             let has_gap = message.is_some() && next > *expected + 1;
-            if has_gap && self.ranges.compacted.contains(&partition.log) {
+            if has_gap
+                && self.ranges.compacted.contains(&partition.log)
+                && was_compacted(consumer, &partition.topic_partition(), &(*expected..next - 1))
+                    .await?
+            {
                 let gap = UnreadGap::before(next - 1);
                 let from = partition.unread_gap().unwrap_or(gap).from;
                 partition.set_unread_gap(Some(UnreadGap { from, ..gap }));

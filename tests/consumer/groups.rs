@@ -3,10 +3,8 @@
 use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::json;
 
-use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, TIMEOUT, Table, Topic, assert_mentions};
 use crate::support::{unique, wait_for};
-
-const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(30);
 
 #[test]
 fn every_compression_codec_is_read() {

@@ -41,4 +41,5 @@ mod sharing;
 #[path = "../support/mod.rs"]
 mod support;
 mod tables;
+mod transactions;
 mod truncation;

@@ -91,9 +91,13 @@ impl ClientFactory {
 
     /// A consumer that has the projection's group, but is not its static member.
     pub(crate) fn outsider(&self, group: &str) -> Result<NativeConsumer> {
+        self.without_instance_id().consumer(group)
+    }
+
+    pub(crate) fn without_instance_id(&self) -> Self {
         let mut kafka = self.clone();
         Arc::make_mut(&mut kafka.properties).remove("group.instance.id");
-        kafka.consumer(group)
+        kafka
     }
 
     /// Returns a factory whose clients drop a silent connection after seconds, not after a minute.

@@ -2,6 +2,7 @@
 
 mod admin;
 pub(crate) mod catalog;
+mod compaction;
 pub(crate) mod dead_letter_producer;
 pub(crate) mod factory;
 mod fetch_setting;
@@ -9,6 +10,7 @@ mod fetch_size;
 mod first_record;
 mod listener;
 mod lists;
+mod log_probe;
 mod properties;
 mod queue;
 mod queue_consumer;
@@ -45,11 +47,11 @@ impl Kafka for Cluster {
 
     fn member(&self) -> Result<Box<dyn Consumer>> {
         let consumer = self.factory.consumer(&self.group)?;
-        Ok(Box::new(QueueConsumer::new(consumer, self.factory.is_classic())?))
+        Ok(Box::new(QueueConsumer::new(consumer, &self.factory)?))
     }
 
     fn reader(&self) -> Result<Box<dyn Consumer>> {
         let consumer = self.factory.outsider(&self.group)?;
-        Ok(Box::new(QueueConsumer::new(consumer, self.factory.is_classic())?))
+        Ok(Box::new(QueueConsumer::new(consumer, &self.factory)?))
     }
 }

@@ -4,13 +4,14 @@
 //! inside its poll, and it allocates and reads the clock for every record.
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::time::Duration;
 
 use ifnewer_connectors::{Headers, Record};
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 use rdkafka::consumer::Consumer as _;
@@ -18,7 +19,7 @@ use rdkafka::error::RDKafkaErrorCode;
 
 use super::factory::{ErrorLog, NativeConsumer};
 use super::fetch_setting::FetchSetting;
-use crate::kafka::api::{Event, Message};
+use crate::kafka::api::{Event, Message, TopicPartition};
 use crate::kafka::error::ClientError;
 use crate::pipeline::decode::Incoming;
 use crate::view::partition::Partition;
@@ -27,9 +28,11 @@ const LOG_DEBUG: i32 = 7;
 
 pub(crate) struct EventQueue<'c> {
     queue: NonNull<rd::rd_kafka_queue_t>,
-    error_log: &'c ErrorLog,
     /// Only a consumer that reads records has a fetch size.
     fetching: Option<RefCell<FetchSetting<'c>>>,
+    client: &'c Client<ErrorLog>,
+    notes_markers: Cell<bool>,
+    last_follows_marker: Cell<bool>,
 }
 
 impl<'c> EventQueue<'c> {
@@ -45,21 +48,55 @@ impl<'c> EventQueue<'c> {
     pub(crate) fn of_idle(consumer: &'c NativeConsumer) -> Option<Self> {
         // SAFETY: the client is alive for `'c`, and the handle is given back in `drop`.
         let queue = unsafe { rd::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
-        Some(Self { queue: NonNull::new(queue)?, error_log: consumer.context(), fetching: None })
+        Self::new(queue, consumer.client())
     }
 
     /// The logs and errors of a client that is no consumer.
     pub(crate) fn of_admin(client: &'c Client<ErrorLog>) -> Option<Self> {
         // SAFETY: as in `of_idle`.
         let queue = unsafe { rd::rd_kafka_queue_get_main(client.native_ptr()) };
-        Some(Self { queue: NonNull::new(queue)?, error_log: client.context(), fetching: None })
+        Self::new(queue, client)
+    }
+
+    fn new(queue: *mut rd::rd_kafka_queue_t, client: &'c Client<ErrorLog>) -> Option<Self> {
+        Some(Self {
+            queue: NonNull::new(queue)?,
+            fetching: None,
+            client,
+            notes_markers: Cell::new(false),
+            last_follows_marker: Cell::new(false),
+        })
+    }
+
+    /// Begins to note transaction markers, which costs a little for each record. Returns whether it
+    /// had begun before.
+    pub(crate) fn note_markers(&self) -> bool {
+        self.notes_markers.replace(true)
+    }
+
+    /// Whether the offset before the last record or end is known to exist. After a gap, it is then
+    /// a marker.
+    pub(crate) fn last_follows_marker(&self) -> bool {
+        self.last_follows_marker.get()
+    }
+
+    /// The position in the event's partition, if markers are noted. A marker moves it while the
+    /// queue is polled, and a record only when it is taken out of its event.
+    ///
+    /// SAFETY: `event` is alive.
+    unsafe fn position_at(&self, event: *mut rd::rd_kafka_event_t) -> Option<u64> {
+        if !self.notes_markers.get() {
+            return None;
+        }
+        let (place, _) = unsafe { place_of(event) }?;
+        position(self.client, &place)
     }
 
     /// Empties the queue of a client that reads no records, and puts its errors into the error log.
     pub(crate) fn drain(self) {
         while let Some(event) = self.poll(Duration::ZERO) {
             if let Event::Error(error) = event {
-                self.error_log.keep(error);
+                self.client.context().keep(error);
             }
         }
     }
@@ -83,6 +120,8 @@ impl<'c> EventQueue<'c> {
                 OwnedEvent(NonNull::new(rd::rd_kafka_queue_poll(self.queue.as_ptr(), timeout))?);
             let raw = event.0.as_ptr();
             let code = || RDKafkaErrorCode::from(rd::rd_kafka_event_error(raw));
+            let position = self.position_at(raw);
+            let note = |offset| self.last_follows_marker.set(position == Some(offset));
             Some(match rd::rd_kafka_event_type(raw) {
                 rd::RD_KAFKA_EVENT_FETCH => match rd::rd_kafka_event_message_next(raw).as_ref() {
                     Some(message) => {
@@ -92,6 +131,7 @@ impl<'c> EventQueue<'c> {
                             let queued = || rd::rd_kafka_queue_length(self.queue.as_ptr());
                             fetching.borrow_mut().took(message.raw(), queued);
                         }
+                        note(message.offset());
                         Event::Record(Box::new(message))
                     }
                     None => Event::Other,
@@ -108,33 +148,32 @@ impl<'c> EventQueue<'c> {
                         Event::Revoke(partitions)
                     }
                 }
-                rd::RD_KAFKA_EVENT_ERROR => {
-                    let at = NonNull::new(rd::rd_kafka_event_topic_partition(raw)).map(|at| {
-                        let found =
-                            ((text(at.as_ref().topic), at.as_ref().partition), at.as_ref().offset);
-                        rd::rd_kafka_topic_partition_destroy(at.as_ptr());
-                        found
-                    });
-                    match (code(), at) {
-                        (RDKafkaErrorCode::PartitionEOF, Some((place, end))) => {
-                            Event::End(place, end.try_into().unwrap_or(0))
-                        }
-                        (code, at) => Event::Error(ClientError {
-                            code,
-                            text: self
-                                .error_log
-                                .printable(&text(rd::rd_kafka_event_error_string(raw))),
-                            place: at.map(|(place, _)| place),
-                            is_fatal: rd::rd_kafka_event_error_is_fatal(raw) != 0,
-                        }),
+                rd::RD_KAFKA_EVENT_ERROR => match (code(), place_of(raw)) {
+                    (RDKafkaErrorCode::PartitionEOF, Some((place, end))) => {
+                        let end = end.try_into().unwrap_or(0);
+                        note(end);
+                        Event::End(place, end)
                     }
-                }
+                    (code, at) => Event::Error(ClientError {
+                        code,
+                        text: self
+                            .client
+                            .context()
+                            .printable(&text(rd::rd_kafka_event_error_string(raw))),
+                        place: at.map(|(place, _)| place),
+                        is_fatal: rd::rd_kafka_event_error_is_fatal(raw) != 0,
+                    }),
+                },
                 rd::RD_KAFKA_EVENT_LOG => {
                     let mut facility = ptr::null();
                     let mut line = ptr::null();
                     let mut level = 0;
                     rd::rd_kafka_event_log(raw, &mut facility, &mut line, &mut level);
-                    self.error_log.read_log(&text(facility), &text(line), level == LOG_DEBUG);
+                    self.client.context().read_log(
+                        &text(facility),
+                        &text(line),
+                        level == LOG_DEBUG,
+                    );
                     Event::Other
                 }
                 _ => Event::Other,
@@ -148,6 +187,30 @@ impl Drop for EventQueue<'_> {
         // SAFETY: the handle is ours, and is not used again.
         unsafe { rd::rd_kafka_queue_destroy(self.queue.as_ptr()) }
     }
+}
+
+/// The partition that an event is about, and the offset that an error names.
+///
+/// SAFETY: `event` is alive.
+unsafe fn place_of(event: *mut rd::rd_kafka_event_t) -> Option<(TopicPartition, i64)> {
+    unsafe {
+        let at = NonNull::new(rd::rd_kafka_event_topic_partition(event))?;
+        let found = ((text(at.as_ref().topic), at.as_ref().partition), at.as_ref().offset);
+        rd::rd_kafka_topic_partition_destroy(at.as_ptr());
+        Some(found)
+    }
+}
+
+/// The offset after the last record or transaction marker that the client has taken from `place`.
+pub(crate) fn position(client: &Client<ErrorLog>, place: &TopicPartition) -> Option<u64> {
+    let mut list = TopicPartitionList::with_capacity(1);
+    list.add_partition(&place.0, place.1);
+    // SAFETY: the client and the list are alive, and the list has one element.
+    let offset = unsafe {
+        rd::rd_kafka_position(client.native_ptr(), list.ptr());
+        (*(*list.ptr()).elems).offset
+    };
+    offset.try_into().ok()
 }
 
 /// Whether the consumer is a member of its group. Under the newer protocol, a member that gets no

@@ -1,5 +1,6 @@
 //! A librdkafka consumer whose events are read straight from its queue.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -7,16 +8,18 @@ use futures_util::future::LocalBoxFuture;
 use rdkafka::Offset;
 use rdkafka::consumer::{Consumer as _, RebalanceProtocol};
 
-use super::factory::{NativeConsumer, REQUEST_TIMEOUT};
+use super::compaction::GapAwareQueue;
+use super::factory::{ClientFactory, NativeConsumer, REQUEST_TIMEOUT};
 use super::lists;
 use super::queue::{EventQueue, is_member};
 use crate::kafka::api::{CommitMode, CommittedOffset, Consumer, Event, Offsets, TopicPartition};
+use crate::kafka::error::ClientError;
 
 self_cell::self_cell!(
     struct WithQueue {
         owner: NativeConsumer,
         #[not_covariant]
-        dependent: EventQueue,
+        dependent: GapAwareQueue,
     }
 );
 
@@ -26,11 +29,12 @@ pub(crate) struct QueueConsumer {
 }
 
 impl QueueConsumer {
-    pub(crate) fn new(consumer: NativeConsumer, has_classic_protocol: bool) -> Result<Self> {
+    pub(crate) fn new(consumer: NativeConsumer, kafka: &ClientFactory) -> Result<Self> {
         let client = WithQueue::try_new(consumer, |consumer| {
-            EventQueue::of(consumer).context("the consumer has no group")
+            let queue = EventQueue::of(consumer).context("the consumer has no group")?;
+            anyhow::Ok(GapAwareQueue::new(queue, kafka.clone()))
         })?;
-        Ok(Self { client, has_classic_protocol })
+        Ok(Self { client, has_classic_protocol: kafka.is_classic() })
     }
 
     fn native(&self) -> &NativeConsumer {
@@ -43,6 +47,10 @@ impl QueueConsumer {
 
     fn next(&self, timeout: Duration) -> Option<Event<'_>> {
         self.client.with_dependent(|_, queue| queue.poll(timeout))
+    }
+
+    fn forget(&self, partitions: &[TopicPartition]) {
+        self.client.with_dependent(|_, queue| queue.forget(partitions));
     }
 }
 
@@ -57,6 +65,10 @@ impl Consumer for QueueConsumer {
             tokio::task::yield_now().await;
             self.next(timeout)
         })
+    }
+
+    fn was_compacted(&self, place: &TopicPartition, gap: Range<u64>) -> Result<bool, ClientError> {
+        self.client.with_dependent(|_, queue| queue.was_compacted(place, gap))
     }
 
     fn subscribe(&self, topics: &[&str]) -> Result<()> {
@@ -75,6 +87,7 @@ impl Consumer for QueueConsumer {
 
     fn unassign(&self, partitions: &[TopicPartition]) -> Result<()> {
         let list = lists::all_at(partitions, Offset::Invalid)?;
+        self.forget(partitions);
         // A pause would outlast the assignment.
         self.native().resume(&list)?;
         if self.is_cooperative() {
@@ -86,12 +99,14 @@ impl Consumer for QueueConsumer {
     }
 
     fn pause(&self, partitions: &[TopicPartition]) -> Result<()> {
+        self.forget(partitions);
         Ok(self.native().pause(&lists::all_at(partitions, Offset::Invalid)?)?)
     }
 
     fn resume(&self, offsets: &Offsets) -> Result<()> {
         // If the seek came first, librdkafka would resume from the last record that it gave out.
         let list = lists::of_offsets(offsets)?;
+        self.forget(&offsets.keys().cloned().collect::<Vec<_>>());
         self.native().resume(&list)?;
         self.native().seek_partitions(list, REQUEST_TIMEOUT)?;
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
@@ -151,6 +152,11 @@ impl SimulatedConsumer {
 }
 
 impl Consumer for SimulatedConsumer {
+    /// The simulated producer has no transactions.
+    fn was_compacted(&self, _: &TopicPartition, _: Range<u64>) -> Result<bool, ClientError> {
+        Ok(true)
+    }
+
     fn poll(&self) -> Option<Event<'_>> {
         let state = &mut *self.state.borrow_mut();
         if let Ok(mut broker) = self.client.reach() {

@@ -13,7 +13,7 @@ pub use capture::Capture;
 pub use history::History;
 pub use product::{Product, Rows};
 pub use records::{Line, Table, now_ms};
-pub use topic::Topic;
+pub use topic::{TIMEOUT, Topic};
 
 #[track_caller]
 pub fn assert_mentions(output: &str, parts: &[&str]) {
