@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::rig::{History, Product, Rows, Table, Topic, assert_mentions};
 use crate::support::{Flavour, Redis, Sentinels, Shards, eventually, wait_for};
 
-fn await_rows(strings: impl Fn(&str) -> BTreeMap<String, String>, expected: &Rows) {
+pub fn await_rows(strings: impl Fn(&str) -> BTreeMap<String, String>, expected: &Rows) {
     eventually(|| {
         let rows = Product::rows_of(strings(&format!("{}*", Product::PREFIX)), Product::PREFIX);
         (rows == *expected).then_some(()).ok_or(format!(
@@ -16,7 +16,7 @@ fn await_rows(strings: impl Fn(&str) -> BTreeMap<String, String>, expected: &Row
     });
 }
 
-fn on_every_flavour(test: fn(Flavour)) {
+pub fn on_every_flavour(test: fn(Flavour)) {
     std::thread::scope(|scope| {
         Flavour::ALL.map(|flavour| scope.spawn(move || test(flavour))).map(drop)
     });

@@ -35,6 +35,7 @@ mod ownership;
 mod promotion;
 mod redis_access;
 mod replays;
+mod resizing;
 mod rig;
 mod shaping;
 mod sharing;

@@ -154,6 +154,13 @@ impl Shards {
         strings
     }
 
+    /// Makes a primary without slots a replica, as a Cluster does by default.
+    pub fn make_replica(&self, node: usize, of: usize) {
+        self.nodes[node].run::<()>(&["CLUSTER", "REPLICATE", &self.ids[of]]);
+        self.nodes[node].await_copy_of(&self.nodes[of]);
+        self.await_agreement();
+    }
+
     /// Moves a slot with its keys.
     pub fn move_slot(&self, slot: u16, to: usize) {
         let from = self.begin_move(slot, to);

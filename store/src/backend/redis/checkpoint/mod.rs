@@ -4,6 +4,7 @@
 //! writes in order, so whatever state still has a checkpoint has the writes before it, provided that
 //! the same server took both. A survey of the servers before every move makes sure of that.
 
+mod identity;
 mod primaries;
 
 use std::sync::LazyLock;
@@ -63,11 +64,27 @@ pub(crate) async fn read_checkpoints(
         }
     }
     let (servers, layout) = (seen.servers(), seen.layout());
+    let mut earlier_servers: Vec<_> =
+        texts.values().flatten().flatten().filter_map(|text| Some(parse(text)?.1)).collect();
+    earlier_servers.sort_unstable();
+    earlier_servers.dedup();
+    earlier_servers.retain(|earlier| seen.is_cluster && *earlier != servers);
+    let rosters: Vec<_> = earlier_servers.iter().map(|earlier| roster_field(*earlier)).collect();
+    let rosters = fields(redis, &anchors_key(group), &rosters).await?;
+    let mut intact_servers = vec![servers];
+    for (earlier, roster) in earlier_servers.into_iter().zip(rosters) {
+        if let Some(roster) = roster
+            && seen.is_resized_from(&roster).await?
+        {
+            intact_servers.push(earlier);
+        }
+    }
     let lowest = |(at, anchors): (usize, &Vec<u16>)| {
         let each = anchors.iter().map(|anchor| {
             let (checkpoint, its_servers, its_layout) = parse(texts[anchor][at].as_ref()?)?;
             // A key that moved between shards can be lost in a failover, however old it is.
-            let is_sound = its_servers == servers || layout.is_some() && its_layout == layout;
+            let is_sound =
+                intact_servers.contains(&its_servers) || layout.is_some() && its_layout == layout;
             is_sound.then_some(checkpoint)
         });
         each.min().flatten()
@@ -78,14 +95,23 @@ pub(crate) async fn read_checkpoints(
     Ok((CheckpointLease { group, token, seen, placed: None, known }, found))
 }
 
-async fn fields(redis: &Redis, key: &str, logs: &[Log]) -> Result<Vec<Option<String>>, Error> {
-    if logs.is_empty() {
+/// The field, beside the logs' lists of anchors, that says which primaries have this digest.
+fn roster_field(servers: u64) -> String {
+    format!("primaries {servers}")
+}
+
+async fn fields(
+    redis: &Redis,
+    key: &str,
+    names: &[impl ToString],
+) -> Result<Vec<Option<String>>, Error> {
+    if names.is_empty() {
         return Ok(Vec::new());
     }
     let mut command = redis::cmd("HMGET");
-    command.arg(key).arg(logs.iter().map(Log::to_string).collect::<Vec<_>>());
+    command.arg(key).arg(names.iter().map(ToString::to_string).collect::<Vec<_>>());
     let texts = redis::from_redis_value(redis.call(key, &command).await?);
-    Ok(texts.unwrap_or_else(|_| vec![None; logs.len()]))
+    Ok(texts.unwrap_or_else(|_| vec![None; names.len()]))
 }
 
 impl CheckpointLease {
@@ -110,6 +136,12 @@ impl CheckpointLease {
             (*log, to.filter(|to| !is_placed || self.known.get(log) != Some(to)))
         };
         let moves: Vec<_> = moves.iter().map(due).collect();
+        if self.seen.is_cluster && !is_placed && !is_check {
+            let key = anchors_key(&self.group);
+            let mut command = redis::cmd("HSET");
+            command.arg(&key).arg(roster_field(self.seen.servers())).arg(self.seen.roster());
+            redis.call(&key, &command).await?;
+        }
         let replies = join_all(self.seen.shards.iter().map(|shard| self.tell(shard, &moves))).await;
         if replies.contains(&Ok(false)) {
             return Ok(false);
@@ -137,7 +169,7 @@ impl CheckpointLease {
         moves: &[(Log, Option<Checkpoint>)],
     ) -> Result<bool, Error> {
         let has_checkpoints = self.placed.as_ref().map(|placed| {
-            placed.shard(shard.server).is_some_and(|before| before.anchor == shard.anchor)
+            placed.past_of(shard).is_some_and(|before| before.anchor == shard.anchor)
         });
         let layout = self.seen.layout().map_or_else(|| "-".into(), |layout| layout.to_string());
         let mut command = redis::cmd("EVALSHA");

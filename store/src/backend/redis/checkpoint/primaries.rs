@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::identity::Identity;
 use crate::Error;
 use crate::backend::redis::Redis;
 use crate::backend::redis::connection::node::Node;
@@ -28,8 +29,7 @@ pub(super) struct Primaries {
 #[derive(Clone)]
 pub(super) struct Shard {
     pub node: Arc<Node>,
-    /// Changes with a restart and a failover, and in a Cluster with a flush.
-    pub server: u64,
+    pub identity: Identity,
     /// The slot of its checkpoints.
     pub anchor: u16,
     slots: Vec<u16>,
@@ -41,7 +41,7 @@ pub(super) struct Shard {
 impl Primaries {
     /// A digest of the servers.
     pub(super) fn servers(&self) -> u64 {
-        self.shards.iter().fold(0, |sum, shard| sum.wrapping_add(shard.server))
+        self.shards.iter().fold(0, |sum, shard| sum.wrapping_add(shard.identity.server))
     }
 
     /// A digest of how the slots are shared out, whichever servers have them. None while one moves.
@@ -52,16 +52,36 @@ impl Primaries {
         })
     }
 
-    pub(super) fn shard(&self, server: u64) -> Option<&Shard> {
-        self.shards.iter().find(|shard| shard.server == server)
+    /// What `later` was at the time of this survey, if it was a primary then.
+    pub(super) fn past_of(&self, later: &Shard) -> Option<&Shard> {
+        self.shards.iter().find(|shard| later.identity.continues(&shard.identity))
+    }
+
+    /// The primaries' identities, as they are stored.
+    pub(super) fn roster(&self) -> String {
+        let identities = self.shards.iter().map(|shard| shard.identity.to_string());
+        identities.collect::<Vec<_>>().join(" ")
+    }
+
+    /// Whether the Cluster has only grown or shrunk since it had the primaries of `roster`. Those
+    /// that have left it have handed their checkpoints on, unless they had lost them.
+    pub(super) async fn is_resized_from(&self, roster: &str) -> Result<bool, Error> {
+        let earlier: Vec<_> = roster.split(' ').filter_map(Identity::parse).collect();
+        for Shard { identity, node, .. } in &self.shards {
+            let has_stayed = earlier.iter().any(|past| identity.continues(past));
+            if !has_stayed && !identity.is_untouched(node).await? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// Whether every write since `earlier` went to a server that still has it. A Cluster may grow
     /// or shrink meanwhile, but one primary that leaves as another comes is a failover.
     pub(super) fn continues(&self, earlier: &Self) -> bool {
-        let lacks = |a: &Self, b: &Self| b.shards.iter().any(|it| a.shard(it.server).is_none());
+        let stayed = self.shards.iter().filter_map(|shard| earlier.past_of(shard)).count();
         self.breaks == earlier.breaks
-            && match (lacks(self, earlier), lacks(earlier, self)) {
+            && match (stayed < earlier.shards.len(), stayed < self.shards.len()) {
                 (false, false) => true,
                 (true, true) => false,
                 _ => self.taken - earlier.taken < UNWATCHED,
@@ -100,16 +120,10 @@ async fn describe_shard(
     is_cluster: bool,
 ) -> Result<Option<Shard>, Error> {
     let info = node.info(None).await?;
-    let mut server: String =
-        ["run_id", "master_replid"].into_iter().filter_map(|name| info.get(name)).collect();
     let (mut slots, mut open) = Default::default();
+    let mut calls = None;
     if is_cluster {
-        // A flush must be noticed even just after the checkpoints' slot has left the node.
-        let calls = node.info(Some("commandstats")).await?;
-        for command in ["cmdstat_flushall", "cmdstat_flushdb"] {
-            server.extend(calls.get(command).and_then(|stats| stats.split(',').next()));
-        }
-        server += &node.address.to_string();
+        calls = Some(node.info(Some("commandstats")).await?);
         let nodes: String = node.query(redis::cmd("CLUSTER").arg("NODES")).await?;
         (slots, open) = own_slots(&nodes);
     }
@@ -119,7 +133,7 @@ async fn describe_shard(
     let evicted = info.get("evicted_keys").and_then(|count| count.parse().ok());
     Ok(anchor.map(|anchor| Shard {
         node: node.clone(),
-        server: xxh3_64(server.as_bytes()),
+        identity: Identity::of(node, &info, calls.as_ref()),
         anchor,
         slots,
         is_moving: !open.is_empty(),
