@@ -25,6 +25,19 @@ fn rows_after(lines: &[Line]) -> Value {
 }
 
 #[test]
+fn a_position_orders_two_partitions_whatever_the_producers_clock_says() {
+    let (product, mut table) = (Product::on("items", ""), Table::new(1));
+    let ahead = table.put_all(0..2).news().into_iter();
+    let ahead: Vec<_> = ahead.map(|line| Line { ts: line.ts + 30_000, ..line }).collect();
+    let moved = table.put(0).delete(1).news().into_iter();
+    let moved: Vec<_> = moved.map(|line| Line { partition: 1, ..line }).collect();
+    for lines in [&ahead, &moved] {
+        product.run_file(lines).finish();
+    }
+    assert_eq!(product.rows(), table.rows);
+}
+
+#[test]
 fn a_truncate_removes_only_earlier_rows_on_either_side_of_a_failover() {
     let mut table = Table::new(2);
     table.put_all(0..2).truncate().put_all(2..4).truncate().put_all(4..6);

@@ -117,7 +117,7 @@ impl ChangeVersion {
         self.position
     }
 
-    /// Whether this record is an older change that the connector sent again.
+    /// Whether this record is provably an older change, which the connector may have sent again.
     pub fn is_repeat_before(&self, stored: &Self) -> bool {
         let are_named = self.database != Series::UNNAMED && stored.database != Series::UNNAMED;
         if are_named && self.database != stored.database {
@@ -142,7 +142,8 @@ impl ChangeVersion {
         } else if self.log == stored.log {
             self.offset > stored.offset
         } else {
-            self.rank_across_logs() > stored.rank_across_logs()
+            // A producer's clock can be wrong, so a position that proves the order comes first.
+            stored.is_repeat_before(self) || self.rank_across_logs() > stored.rank_across_logs()
         }
     }
 

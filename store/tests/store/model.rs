@@ -89,10 +89,18 @@ impl Model {
                 let is_lower = kind != 0 && kind == s_kind && (major, minor) < (s_major, s_minor);
                 let may_be_real = kind == 1 && minor > s_minor
                     || kind == 2 && major == s_major && s_minor.abs_diff(minor) >= 1 << 26;
+                let stored_may_be_later = kind == 1 && s_minor > minor
+                    || kind == 2 && major == s_major && s_minor.abs_diff(minor) >= 1 << 26;
                 if is_lower && (time < s_time || time == s_time && !may_be_real) {
                     false
                 } else if log == s_log {
                     offset > s_offset
+                } else if kind != 0
+                    && kind == s_kind
+                    && (major, minor) > (s_major, s_minor)
+                    && (time > s_time || time == s_time && !stored_may_be_later)
+                {
+                    true
                 } else {
                     (appended, time, kind, major, minor)
                         > (s_appended, s_time, s_kind, s_major, s_minor)

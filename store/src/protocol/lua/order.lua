@@ -24,49 +24,55 @@ local function is_same(new, old)
     and new:sub(1, 40) == old:sub(1, 40) and new:sub(41, 44) ~= old:sub(41, 44)
 end
 
-local function is_newer(new, old)
+-- Negative, zero or positive, as that range of `a` is lower than that of `b`, equal or higher.
+local function compare_range(a, b, from, to)
   local byte = string.byte
-
-  -- Negative, zero or positive, as that range of `new` is lower, equal or higher.
-  local function compare(from, to)
-    for at = from, to do
-      local difference = (byte(new, at) or 0) - (byte(old, at) or 0)
-      if difference ~= 0 then return difference end
-    end
-    return 0
+  for at = from, to do
+    local difference = (byte(a, at) or 0) - (byte(b, at) or 0)
+    if difference ~= 0 then return difference end
   end
+  return 0
+end
 
-  -- How far the minor of `new` lies behind. Exact wherever it is small.
-  local function distance()
-    local digits = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz'
-    local sum = 0
-    for at = 56, 66 do
-      sum = sum * 64 + digits:find(old:sub(at, at), 1, true) - digits:find(new:sub(at, at), 1, true)
-    end
-    return sum
+-- Whether the positions prove that the change `a` came before `b`. `time` compares their source
+-- times.
+local function is_before(a, b, time)
+  if time > 0 then return false end
+  local kind = a:sub(40, 40)
+  if string.byte(kind) < string.byte('2') or kind ~= b:sub(40, 40)
+      or compare_range(a, b, 45, 66) >= 0 then
+    return false
   end
-
-  if byte(new) ~= byte(old) then return false end
-  if byte(new) == 110 then return compare(2, #new) > 0 end
-
-  local time, kind = compare(23, 31), new:sub(40, 40)
   -- A position that names no database may be in any. A binlog position always names its server.
-  if time <= 0 and byte(kind) >= byte('2') and compare(40, 40) == 0 and compare(45, 66) < 0
-      and (compare(41, 44) == 0
-        or kind ~= '3' and (new:sub(41, 44) == '----' or old:sub(41, 44) == '----')) then
-    local surely = true
-    if time == 0 and kind == '2' then
-      surely = compare(56, 66) <= 0
-    elseif time == 0 and kind == '3' then
-      surely = compare(45, 55) < 0 or distance() < 64 * 2 ^ 20
-    end
-    if surely then return false end
+  local a_series, b_series = a:sub(41, 44), b:sub(41, 44)
+  if a_series ~= b_series and (kind == '3' or a_series ~= '----' and b_series ~= '----') then
+    return false
   end
-  if compare(2, 11) == 0 then return compare(12, 22) > 0 end
+  if time == 0 and kind == '2' then return compare_range(a, b, 56, 66) <= 0 end
+  if time < 0 or kind ~= '3' or compare_range(a, b, 45, 55) < 0 then return true end
 
-  local order = compare(32, 39)
+  -- How far the minor of `a` lies behind. Exact wherever it is small.
+  local digits = '-0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ_abcdefghijklmnopqrstuvwxyz'
+  local distance = 0
+  for at = 56, 66 do
+    distance = distance * 64 + digits:find(b:sub(at, at), 1, true) - digits:find(a:sub(at, at), 1, true)
+  end
+  return distance < 64 * 2 ^ 20
+end
+
+local function is_newer(new, old)
+  local tag = string.byte(new)
+  if tag ~= string.byte(old) then return false end
+  if tag == 110 then return compare_range(new, old, 2, #new) > 0 end
+
+  local time = compare_range(new, old, 23, 31)
+  if time <= 0 and is_before(new, old, time) then return false end
+  if compare_range(new, old, 2, 11) == 0 then return compare_range(new, old, 12, 22) > 0 end
+  if is_before(old, new, -time) then return true end
+
+  local order = compare_range(new, old, 32, 39)
   if order == 0 then order = time end
-  if order == 0 then order = compare(40, 66) end
+  if order == 0 then order = compare_range(new, old, 40, 66) end
   return order > 0
 end
 
