@@ -3,7 +3,7 @@
 use ifnewer::store::{Client, Keyspace, Migration};
 use serde_json::{Value, json};
 
-use crate::rig::{History, Product, Rows, Table, Topic, assert_mentions};
+use crate::rig::{History, Product, Rows, Table, Topic, advised_command, assert_mentions};
 use crate::support::{eventually, wait_for};
 
 const V2: &str = "shop:item:v2:";
@@ -116,6 +116,25 @@ fn removals_reach_a_version_that_is_no_longer_written_oldest_first_until_it_is_r
     topic.send(&table.delete(7).news());
     product.await_rows_at(V2, &table.rows);
     assert_eq!(product.redis.run::<Vec<String>>(&["KEYS", "shop:item:v1:*"]), [""; 0]);
+}
+
+#[test]
+fn an_interrupted_retirement_is_unfinished_until_it_is_run_again() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let mut product = Product::on(&topic.name, "");
+    topic.send(&table.put_all(0..3000).news());
+    product.until_end().finish();
+    product.write_versions("2").until_end().finish();
+    let mut retiring = product.retire(&["--force", "--yes", "--rate", "10"]);
+    wait_for("the first removals", || product.rows().len() < 3000);
+    retiring.kill();
+    assert!(!product.rows().is_empty());
+    assert_eq!(product.standing()["phase"], "retiring");
+
+    let report = product.start(&["migrate", "item"]).finish();
+    product.start(&[advised_command(&report, "migrate"), vec!["--yes"]].concat()).finish();
+    assert!(product.rows().is_empty());
+    assert_eq!(product.standing()["phase"], "done");
 }
 
 #[test]

@@ -109,7 +109,7 @@ pub(crate) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
         let prefixes: Vec<_> = keyspaces.iter().map(|it| format!("{}*", it.prefix())).collect();
         confirm(&format!("remove {} {when}", prefixes.join(", ")))?;
     }
-    let is_written = old.is_some_and(|old| old.is_written && !old.is_retired);
+    let is_written = old.is_some_and(|old| old.is_written && (old.is_retiring || !old.is_retired));
     let retirement =
         Retirement { writer: &target.pipeline.writer, keyspaces, expire: *expire, is_written };
     let count = arguments.pace.walk(app, "retiring", async |walk| retirement.run(walk).await);
@@ -126,6 +126,7 @@ pub(crate) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
 fn describe(status: &MigrationStatus, window: Duration) -> String {
     let rows = status.versions.iter().map(|(number, it)| {
         let state = match (it.is_retired, it.is_written) {
+            (true, _) if it.is_retiring => "retiring",
             (true, _) => "retired",
             (false, true) => "written",
             (false, false) => "deletes only",
@@ -147,6 +148,7 @@ fn describe(status: &MigrationStatus, window: Duration) -> String {
         match status.phase {
             Phase::DualWrite => "dual write",
             Phase::DualRead => "dual read",
+            Phase::Retiring => "retiring",
             Phase::Done => "done",
         },
         percent(status.backfill),

@@ -38,8 +38,10 @@ impl Retirement<'_> {
         let all: Vec<_> = self.keyspaces.iter().chain([&own]).collect();
         let gone_ms = now_ms().saturating_add(self.expire.map_or(0, millis));
         let retire = |stored_versions: &mut StoredKeyVersions| {
-            let retired_ms = &mut stored_versions.entry(own.version()).or_default().retired_ms;
-            *retired_ms = Some(retired_ms.map_or(gone_ms, |earlier| earlier.min(gone_ms)));
+            let known = stored_versions.entry(own.version()).or_default();
+            known.retired_ms =
+                Some(known.retired_ms.map_or(gone_ms, |earlier| earlier.min(gone_ms)));
+            known.is_retiring = true;
         };
         for keyspace in &all {
             retry_while_unavailable(None, || store.update_key_versions(keyspace, retire)).await?;
@@ -77,6 +79,12 @@ impl Retirement<'_> {
             self.writer.discard(&others, later).await.map(drop)
         };
         walk.over(&text, remove).await?;
+        let finish = |stored_versions: &mut StoredKeyVersions| {
+            stored_versions.entry(own.version()).and_modify(|known| known.is_retiring = false);
+        };
+        for keyspace in &all {
+            retry_while_unavailable(None, || store.update_key_versions(keyspace, finish)).await?;
+        }
         Ok(count)
     }
 }

@@ -9,6 +9,7 @@ use ifnewer_store::metadata::Usage;
 use serde::Serialize;
 
 use crate::group::topic_snapshot::TopicSnapshot;
+use crate::runtime::clock::now_ms;
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::View;
 use crate::view::metadata::floor::Floor;
@@ -21,6 +22,8 @@ const MAX_FALLBACK_RATE: f64 = 0.05;
 pub(crate) enum Phase {
     DualWrite,
     DualRead,
+    /// A retirement is running, or was interrupted.
+    Retiring,
     Done,
 }
 
@@ -47,6 +50,11 @@ pub(crate) struct VersionStatus {
     /// Whether this configuration, the running consumers or an application writes the version.
     pub is_written: bool,
     pub is_retired: bool,
+    /// It is retired, and some of its keys may have been neither removed nor made to expire.
+    pub is_retiring: bool,
+    /// How much longer the keys of a retired version may stay.
+    #[serde(skip)]
+    time_left: Duration,
     #[serde(flatten)]
     pub usage: Usage,
 }
@@ -83,7 +91,11 @@ impl MigrationStatus {
         for (version, known) in
             retry_while_unavailable(None, || view.store.key_versions(&own)).await?
         {
-            versions.entry(version).or_default().is_retired = known.retired_ms.is_some();
+            let status = versions.entry(version).or_default();
+            status.is_retired = known.retired_ms.is_some();
+            status.is_retiring = known.is_retiring;
+            let left_ms = known.retired_ms.map_or(0, |gone_ms| gone_ms.saturating_sub(now_ms()));
+            status.time_left = Duration::from_secs(u64::try_from(left_ms / 1000).unwrap_or(0));
         }
         let floors =
             Floor::read_all(view.metadata(), &keyspaces.iter().collect::<Vec<_>>()).await?;
@@ -94,6 +106,7 @@ impl MigrationStatus {
         let mut status = Self {
             projection: projection.name.clone(),
             phase: match others().map(|(_, it)| it.is_written).max() {
+                _ if versions.values().any(|it| it.is_retiring) => Phase::Retiring,
                 Some(true) => Phase::DualWrite,
                 Some(false) => Phase::DualRead,
                 None => Phase::Done,
@@ -156,6 +169,16 @@ impl MigrationStatus {
     fn advice(&self) -> String {
         let name = &self.projection;
         let newest = self.newest;
+        if let Some((old, status)) = self.versions.iter().find(|(_, it)| it.is_retiring) {
+            let expire = match status.time_left.as_secs() {
+                0 => String::new(),
+                seconds => format!(" --expire {seconds}s"),
+            };
+            return format!(
+                "the retirement of v{old} is unfinished; unless it is still running, run: ifnewer \
+                 migrate {name} --retire {old}{expire}"
+            );
+        }
         let old = self.versions.iter().find(|(number, it)| **number != newest && !it.is_retired);
         match old.map(|(&old, _)| (old, self.objections(old).into_iter().next())) {
             Some((_, Some(objection))) => objection,

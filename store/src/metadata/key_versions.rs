@@ -18,4 +18,7 @@ pub struct KeyVersion {
     pub form: Option<u64>,
     /// If it is retired, when its last keys are gone, in milliseconds since the epoch.
     pub retired_ms: Option<i64>,
+    /// Its retirement has begun, and has not yet reached all its keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_retiring: bool,
 }
