@@ -69,6 +69,7 @@ impl ConfiguredProjection {
             on_bad,
             tally: Arc::new(Tally::new(self.meter.clone(), None)),
             meter: self.meter.clone(),
+            expiring_keys: Arc::default(),
             decode_threads,
         }
     }

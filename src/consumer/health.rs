@@ -124,6 +124,7 @@ impl ConsumerHealth {
                     partition.topic.floors().iter().any(|it| it.loss.is_some()),
                 ),
                 (PartitionStatus::Incomplete, partition.topic.has_other_mapping()),
+                (PartitionStatus::Rebuilding, partition.recovery().has_overdue_evictions()),
                 (PartitionStatus::Stopped, partition.is_stopped()),
             ]);
             PartitionHealth { place, state, lag_records, lag }

@@ -64,6 +64,8 @@ pub(crate) struct PartitionReport {
 struct Remembered {
     checkpoint: Option<Checkpoint>,
     loss: Option<Loss>,
+    /// How many keys Redis has evicted, if that matters to the projection.
+    evictions: u64,
     /// One for each key version that is written.
     mappings: Vec<MappingHistory>,
 }
@@ -175,8 +177,10 @@ impl StatusReader {
         let logs: Vec<_> = partition_ranges.iter().map(|one| one.topic.log(one.number)).collect();
         let newest: Vec<_> = partition_ranges.iter().map(|one| one.topic.newest()).collect();
         let asking = async {
-            let (checkpoints, _) =
+            let (checkpoints, claim) =
                 store.checkpoints(&projection.identity.checkpoint_name(group), &logs).await?;
+            let evictions =
+                claim.evictions().await.ok().filter(|_| !projection.settings.is_cache());
             let floors = Floor::read_all(self.view.metadata(), &newest).await?;
             let written = partition_ranges.iter().flat_map(|one| one.topic.written());
             let written: Vec<_> = written.map(|(keyspace, _)| keyspace).collect();
@@ -189,6 +193,7 @@ impl StatusReader {
                 let own = histories.by_ref().take(partition_range.topic.written().count());
                 remembered.push(Remembered {
                     checkpoint,
+                    evictions: evictions.unwrap_or(0),
                     loss: floor.loss,
                     mappings: own.flatten().collect(),
                 });
@@ -205,7 +210,7 @@ impl StatusReader {
         topics: &Topics,
         partition_range: &PartitionRange,
         offsets: &PartitionOffsets,
-        Remembered { checkpoint, loss, mappings }: Remembered,
+        Remembered { checkpoint, evictions, loss, mappings }: Remembered,
         is_assigned: bool,
     ) -> PartitionReport {
         let projection = &self.view.projection;
@@ -230,6 +235,12 @@ impl StatusReader {
         let is_masking = mappings.iter().any(MappingHistory::needs_masks);
         let rebuilding = rebuilding
             .or(is_masking.then_some("the masks and drops are being applied to the stored rows"));
+        let has_overdue_evictions = offsets.commit_metadata.clone().is_some_and(|mut commit| {
+            commit.recovery.notice_evictions(evictions, commit.fresh_ms);
+            commit.recovery.has_overdue_evictions()
+        });
+        let rebuilding = rebuilding.or(has_overdue_evictions
+            .then_some("Redis has evicted keys that are not yet restored; give Redis more memory"));
         let state = PartitionStatus::among([
             (PartitionStatus::Rebuilding, rebuilding.is_some()),
             (PartitionStatus::Incomplete, incomplete.is_some()),

@@ -21,6 +21,7 @@ use self::feed::{Feed, PendingChunks};
 use self::meter::Meter;
 use self::tally::Tally;
 use self::write::bad_records::OnBad;
+use self::write::expiring_keys::ExpiringKeys;
 use self::write::row_writer::RowWriter;
 use self::write::scheduler::write_all;
 use crate::view::View;
@@ -32,6 +33,7 @@ pub(crate) struct Pipeline {
     pub on_bad: OnBad,
     pub tally: Arc<Tally>,
     pub meter: Arc<Meter>,
+    pub expiring_keys: Arc<ExpiringKeys>,
     pub decode_threads: usize,
 }
 

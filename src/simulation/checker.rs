@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ifnewer_store::Entry;
 use ifnewer_store::simulation::{ChangeCause, KeyChange, SimulatedRedis};
+use ifnewer_store::{Entry, Version};
 
 use super::database::{Database, Id, Lsn, Row};
 use super::kafka::{Appended, Topic};
@@ -42,15 +42,25 @@ pub(super) struct Checker {
     pub allows_steps_back: bool,
     /// How far each key has come since Redis last lost a write of it.
     reached: BTreeMap<Id, Lsn>,
-    /// The keys that have lost a tombstone, and have not got another.
-    unguarded: BTreeSet<Id>,
+    /// The keys that have lost a tombstone of this version, and have got nothing as new since.
+    unguarded: BTreeMap<Id, Version>,
+    /// The keys whose last write is the tombstone of a sweep, which keeps the row's version.
+    swept: BTreeSet<Id>,
     trace: Trace,
 }
 
 impl Checker {
     pub(super) fn new(trace: Trace) -> Self {
-        let (database, reached, unguarded) = Default::default();
-        Self { database, violation: None, allows_steps_back: false, reached, unguarded, trace }
+        let (database, reached, unguarded, swept) = Default::default();
+        Self {
+            database,
+            violation: None,
+            allows_steps_back: false,
+            reached,
+            unguarded,
+            swept,
+            trace,
+        }
     }
 
     pub(super) fn report(&mut self, violation: Violation) {
@@ -67,10 +77,15 @@ impl Checker {
         self.trace.add(format_args!("  Redis {key} holds {shown} ({cause:?})"));
         let Some(id) = key.strip_prefix(KEY_PREFIX).and_then(|id| id.parse().ok()) else { return };
 
-        if is_tombstone(after) {
-            self.unguarded.remove(&id);
-        } else if *cause == ChangeCause::Fault && is_tombstone(before) {
-            self.unguarded.insert(id);
+        let [old, new] = [before, after].map(|entry| entry.as_ref().map(|entry| entry.version));
+        let is_behind = |lost: &Version| new.is_none_or(|new| lost.is_newer_than(&new) == Ok(true));
+        if let Some(lost) = old.filter(|_| *cause == ChangeCause::Fault && is_tombstone(before)) {
+            self.unguarded.entry(id).or_insert(lost);
+        }
+        self.unguarded.retain(|own, lost| *own != id || is_behind(lost));
+        let was_swept = self.swept.remove(&id);
+        if is_tombstone(after) && old == new && (was_swept || !is_tombstone(before)) {
+            self.swept.insert(id);
         }
         let row = match row_of(after.as_ref()) {
             Ok(row) => row,
@@ -85,7 +100,9 @@ impl Checker {
             Some(lsn) => self.reached.insert(id, lsn),
             None if self.allows_steps_back => self.reached.insert(id, first),
             // A consumer learns of another's TRUNCATE after its next write, and then takes that back.
-            None if self.database.is_truncate(reached) => self.reached.insert(id, first),
+            None if was_swept || self.database.is_truncate(reached) => {
+                self.reached.insert(id, first)
+            }
             None => {
                 let what = format!("row {id} had come to {reached}, and now holds {shown}");
                 self.report(Violation::StepBack(what));
@@ -115,7 +132,7 @@ impl Checker {
         for id in ids {
             let row = stored_row(redis, id);
             // Until its tombstone is restored, a late writer can bring a deleted row back.
-            if row.is_some() && self.unguarded.contains(&id) {
+            if row.is_some() && self.unguarded.contains_key(&id) {
                 continue;
             }
             let promised = self.promised_lsn(id, &records);
@@ -145,7 +162,7 @@ impl Checker {
 
     /// The first deleted row whose tombstone Redis has lost and not got back, in words.
     pub(super) fn lost_tombstone(&self) -> Option<String> {
-        let id = self.unguarded.iter().find(|&&id| self.database.row(id).is_none())?;
+        let id = self.unguarded.keys().find(|&&id| self.database.row(id).is_none())?;
         Some(format!("the tombstone of row {id} was not restored"))
     }
 

@@ -9,7 +9,9 @@ use super::View;
 use super::metadata::floor::Floor;
 use super::metadata::known_schema::KnownSchema;
 use super::metadata::loss::{LossCause, LostRecords};
+use super::partition::LIVE_WITHIN;
 use super::topic::Topic;
+use crate::runtime::clock::age;
 
 /// The list is limited because Kafka allows 4 KB of metadata in a commit by default.
 const MAX_SKIPPED: usize = 100;
@@ -38,6 +40,9 @@ pub(crate) struct RecoveryState {
     pub settled_partitions: Option<i32>,
     /// How many keys Redis had evicted when the tombstones were last known to be complete.
     pub evictions: u64,
+    /// Since when Redis may have lacked tombstones that it has evicted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evicted_since_ms: Option<i64>,
     /// The key versions that are written.
     pub key_versions: BTreeSet<u32>,
     /// The key versions that were added last, and how far they are filled.
@@ -132,6 +137,22 @@ impl RecoveryState {
         {
             self.lose(before, loss.cause);
         }
+    }
+
+    /// Notes that Redis has evicted `evictions` keys in all, the latest of them since `since_ms`.
+    pub(crate) fn notice_evictions(&mut self, evictions: u64, since_ms: i64) {
+        // Another server has taken over, and has evicted nothing.
+        if evictions == 0 {
+            self.evictions = 0;
+        }
+        if evictions != self.evictions {
+            self.evicted_since_ms.get_or_insert(since_ms);
+        }
+    }
+
+    /// Whether evicted tombstones have been missing for too long for the partition to be live.
+    pub(crate) fn has_overdue_evictions(&self) -> bool {
+        self.evicted_since_ms.is_some_and(|since_ms| age(since_ms) > LIVE_WITHIN)
     }
 
     pub(crate) fn skip(&mut self, offset: u64) {

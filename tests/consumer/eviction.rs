@@ -48,13 +48,49 @@ fn evicted_tombstones_are_laid_down_again() {
     topic.send(&table.delete(1).news());
     topic.await_committed(&product.item_group());
 
+    let evict = |key: &str, late_write: Option<&str>| {
+        redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+        wait_for("the eviction", || !redis.run::<bool>(&["EXISTS", key]));
+        // What a stalled consumer's late write would leave, as soon as there is room.
+        let mut late = redis::pipe();
+        late.cmd("CONFIG").arg(&["SET", "maxmemory", "0"]);
+        if let Some(row) = late_write {
+            late.set(key, row);
+        }
+        late.exec(&mut redis.connect().unwrap()).unwrap();
+        wait_for("the tombstone", || redis.run::<i64>(&["TTL", key]) > 0);
+    };
+    evict(key, Some(&old_row));
+    consumer.await_output("has been written again");
+
+    // Later repairs need no topic, for a tombstone from before the first one or after it.
+    topic.send(&table.delete(2).news());
+    topic.await_committed(&product.item_group());
+    evict(key, Some(&old_row));
+    evict("shop:item:v1:2", None);
+    assert_eq!(product.rows(), table.rows);
+    assert_eq!(consumer.output().matches("reading the topic again").count(), 1);
+}
+
+#[test]
+fn evictions_that_cannot_be_repaired_end_the_live_state() {
+    let (topic, mut table) = (Topic::new(1), Table::new(1));
+    let product = Product::on(&topic.name, "");
+    let redis = &product.redis;
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory-policy", "volatile-ttl"]);
+    let _consumer = product.start(&["run"]);
+    topic.send(&table.put_all(0..3).delete(1).news());
+    topic.await_committed(&product.item_group());
+    let await_status = |words: &str| {
+        wait_for(words, || {
+            let mut status = product.start(&["status"]);
+            status.await_end();
+            status.output().contains(words)
+        });
+    };
     redis.run::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
-    wait_for("the eviction", || !redis.run::<bool>(&["EXISTS", key]));
-    // What a stalled consumer's late write would leave, as soon as there is room.
-    let mut late = redis::pipe();
-    late.cmd("CONFIG").arg(&["SET", "maxmemory", "0"]).set(key, old_row);
-    late.exec(&mut redis.connect().unwrap()).unwrap();
-    product.await_rows(&table.rows);
-    assert!(redis.run::<i64>(&["TTL", key]) > 0);
-    assert_mentions(&consumer.output(), &["Redis has evicted keys"]);
+    await_status("evicted keys that are not yet restored");
+    redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
+    await_status(" live ");
+    assert!(redis.run::<i64>(&["TTL", "shop:item:v1:1"]) > 0);
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod bad_records;
 mod batch_writer;
+pub(crate) mod expiring_keys;
 pub(crate) mod masks;
 pub(crate) mod row_writer;
 pub(crate) mod scheduler;

@@ -71,8 +71,9 @@ async fn send_stage(
         pipeline.view().projection.settings.with_cache_ttl(write)
     });
     let writes: Vec<_> = probes.chain(writes).collect();
-    let mut outcomes =
-        pipeline.writer.write_batch(&writes, repeats, &pipeline.meter).await?.into_iter();
+    let outcomes = pipeline.writer.write_batch(&writes, repeats, &pipeline.meter).await?;
+    pipeline.expiring_keys.note(&writes[probed.len()..], &outcomes[probed.len()..]);
+    let mut outcomes = outcomes.into_iter();
     for (target, outcome) in probed.iter().zip(&mut outcomes) {
         if let Ok(Outcome::Stale(stored)) = outcome {
             mark_refused(batch, target.chain, target.step, stored);
