@@ -5,15 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::assignment::{AssignedPartition, Assignment};
 use super::checkpoints::save_checkpoints;
 use super::eviction_repair::EvictionRepair;
+use super::monitoring::sampler::Sampler;
 use super::opening::{Opening, open_partitions};
 use crate::group::mapping_writers::observe_mapping;
 use crate::kafka::api::Kafka;
 use crate::pipeline::Pipeline;
+use crate::pipeline::summary::Summary;
 use crate::pipeline::write::masks::apply_masks;
 use crate::runtime::task::Task;
 use crate::view::metadata::known_schema::KnownSchema;
@@ -29,6 +32,8 @@ pub(crate) struct CheckpointCoordinator<'c> {
     /// The task that saves checkpoints. Its result is how many keys Redis has evicted.
     saving: Option<Task<u64>>,
     last_saved: Instant,
+    /// Only the task that saves checkpoints uses it.
+    sampler: Arc<Mutex<Sampler>>,
     eviction_repair: EvictionRepair,
     masking: Option<Task<()>>,
 }
@@ -41,6 +46,7 @@ impl<'c> CheckpointCoordinator<'c> {
             opening: Vec::new(),
             saving: None,
             last_saved: Instant::now(),
+            sampler: Arc::default(),
             eviction_repair: EvictionRepair::default(),
             masking: None,
         }
@@ -138,6 +144,7 @@ impl<'c> CheckpointCoordinator<'c> {
         let deadline = Instant::now() + patience;
         // A task that is under way could otherwise save its older offsets afterwards.
         if self.finish_saving(deadline).await {
+            self.sampler.lock().await.hurry();
             self.begin_saving(assignment);
             self.finish_saving(deadline).await;
         }
@@ -158,9 +165,15 @@ impl<'c> CheckpointCoordinator<'c> {
         let partitions: Vec<_> =
             assignment.all().iter().map(|assigned| assigned.partition.clone()).collect();
         let view = self.pipeline.view().clone();
+        let tally = self.pipeline.tally.clone();
+        let (sampler, group) = (self.sampler.clone(), self.kafka.group().to_owned());
         self.last_saved = Instant::now();
         self.saving = Some(Task::spawn(async move {
             let evictions = save_checkpoints(&view, &partitions).await?;
+            if sampler.lock().await.tend(&view, &group, &partitions).await {
+                tally.add(Summary { rewinds: 1, ..Summary::default() });
+                view.observe_floors(&partitions).await?;
+            }
             KnownSchema::add_to_commits(&partitions);
             observe_mapping(&view, &partitions).await?;
             Ok(evictions)

@@ -1,5 +1,6 @@
 //! The state of a projection's consumer, for metrics and health probes.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ struct Seen {
     /// Why the consumer has failed, unless it has recovered since.
     failure: Option<String>,
     working_since: Option<Instant>,
+    /// The topics that never get their partitioned table's changes.
+    silent_topics: BTreeSet<String>,
 }
 
 impl ConsumerHealth {
@@ -72,6 +75,10 @@ impl ConsumerHealth {
 
     pub(crate) fn first_partition(&self) -> Option<Arc<Partition>> {
         lock(&self.0).first_partition.clone()
+    }
+
+    pub(crate) fn set_silent_topics(&self, topics: BTreeSet<String>) {
+        lock(&self.0).silent_topics = topics;
     }
 
     /// Called when the consumer has ended with an error.
@@ -125,6 +132,7 @@ impl ConsumerHealth {
                 ),
                 (PartitionStatus::Incomplete, partition.topic.has_other_mapping()),
                 (PartitionStatus::Rebuilding, partition.recovery().has_overdue_evictions()),
+                (PartitionStatus::Incomplete, seen.silent_topics.contains(&place.0)),
                 (PartitionStatus::Stopped, partition.is_stopped()),
             ]);
             PartitionHealth { place, state, lag_records, lag }

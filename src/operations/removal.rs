@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context as _, Result, ensure};
-use ifnewer_store::Layout;
+use ifnewer_store::{Keyspace, Layout};
 use serde::Serialize;
 
 use crate::pipeline::write::row_writer::RowWriter;
@@ -21,6 +21,7 @@ pub(crate) enum RemovalKind {
 pub(crate) struct Removal {
     writer: RowWriter,
     action: RemovalKind,
+    keyspaces: Vec<Keyspace>,
     pub keys: Vec<String>,
 }
 
@@ -55,25 +56,32 @@ impl Removal {
             );
         }
         let mut keys = Vec::new();
-        for keyspace in writer.view.keyspaces(entity)? {
+        let keyspaces = writer.view.keyspaces(entity)?;
+        for keyspace in &keyspaces {
             for id in ids {
                 let mut key = String::new();
-                projection.identity.push_key(&keyspace, id, &mut key)?;
+                projection.identity.push_key(keyspace, id, &mut key)?;
                 keys.push(key);
             }
         }
-        Ok(Self { writer: writer.clone(), action, keys })
+        Ok(Self { writer: writer.clone(), action, keyspaces, keys })
     }
 
     pub(crate) async fn run(self) -> Result<RemovalReport> {
-        let Self { writer, action, keys } = self;
+        let Self { writer, action, keyspaces, keys } = self;
         let named: Vec<_> = keys.iter().map(String::as_str).collect();
         let found = match action {
             RemovalKind::Evict => {
                 writer.evict(&named, writer.view.projection.settings.tombstone_ttl(None)).await
             }
             RemovalKind::Purge => {
-                writer.purge(&named).await.map(|all| all.into_iter().map(Ok).collect())
+                // The consumers would otherwise take the rows for vanished, and restore them.
+                writer.view.note_purge(&keyspaces, &named).await.context("nothing was done")?;
+                let existed = writer.purge(&named).await;
+                if existed.is_ok() {
+                    writer.view.note_purge(&keyspaces, &named).await.context("it was done")?;
+                }
+                existed.map(|all| all.into_iter().map(Ok).collect())
             }
         };
         let found = found.map_err(|error| {

@@ -8,6 +8,8 @@ use anyhow::{Context as _, Result};
 use ifnewer_store::consumer::Checkpoint;
 use serde::Serialize;
 
+use super::partitioned_table::{Examiner, Search};
+use super::silent_topics::SilentTopics;
 use crate::group::offsets::PartitionOffsets;
 use crate::group::partition_status::PartitionStatus;
 use crate::group::start_plan::Facts;
@@ -59,6 +61,18 @@ pub(crate) struct PartitionReport {
     pub backfilling: BTreeSet<u32>,
 }
 
+impl GroupStatus {
+    /// Gives the partitions of `topic` a further reason not to be live.
+    fn add_cause(&mut self, topic: &str, state: PartitionStatus, why: &str) {
+        for report in self.partitions.iter_mut().filter(|report| report.topic == topic) {
+            if report.why.is_none() || report.state < state {
+                report.why = Some(why.to_owned());
+            }
+            report.state = report.state.max(state);
+        }
+    }
+}
+
 /// What Redis knows of a partition.
 #[derive(Default)]
 struct Remembered {
@@ -74,18 +88,20 @@ pub(crate) struct StatusReader {
     kafka: Arc<dyn Kafka>,
     catalog: Arc<dyn Catalog>,
     view: View,
-    /// Whether the lag is measured by fetching records. Otherwise it is taken from the commits.
-    fetches_records: bool,
+    /// A member of the group takes the lag from the commits, and leaves the samples to its sampler.
+    is_member: bool,
+    silent_topics: SilentTopics,
 }
 
 impl StatusReader {
     pub(crate) fn new(kafka: Arc<dyn Kafka>, view: View) -> Result<Self> {
-        Ok(Self { catalog: kafka.catalog()?, kafka, view, fetches_records: true })
+        let catalog = kafka.catalog()?;
+        Ok(Self { is_member: false, ..Self::for_member(kafka, catalog, view) })
     }
 
     /// A reader that is cheap enough for a member of the group to use every few seconds.
     pub(crate) fn for_member(kafka: Arc<dyn Kafka>, catalog: Arc<dyn Catalog>, view: View) -> Self {
-        Self { kafka, catalog, view, fetches_records: false }
+        Self { kafka, catalog, view, is_member: true, silent_topics: SilentTopics::default() }
     }
 
     /// Reads the current status. It leaves the rates at zero.
@@ -136,6 +152,13 @@ impl StatusReader {
             partition_range.committed = Some(report.offset);
             status.partitions.push(report);
         }
+        if !status.is_uncertain {
+            self.add_silent_topics(status, &topics).await?;
+        }
+        if !status.is_uncertain && !self.is_member {
+            let adding = self.add_vanished_rows(status, &partition_ranges);
+            tokio::time::timeout(PATIENCE, adding).await.context("Redis does not answer")??;
+        }
         let times = self.times_of_next(&partition_ranges).await.unwrap_or_default();
         for (one, offsets) in status.partitions.iter_mut().zip(all_offsets) {
             let time = times.get(&(one.topic.clone(), one.partition)).copied();
@@ -147,6 +170,42 @@ impl StatusReader {
             if lag.is_none_or(|lag| lag > LIVE_WITHIN) {
                 one.state = one.state.max(PartitionStatus::CatchingUp);
             }
+        }
+        Ok(())
+    }
+
+    async fn add_silent_topics(&self, status: &mut GroupStatus, topics: &Topics) -> Result<()> {
+        let mut ends = BTreeMap::new();
+        for report in &status.partitions {
+            *ends.entry(report.topic.as_str()).or_default() += report.end;
+        }
+        let examiner = Examiner {
+            kafka: &*self.kafka,
+            catalog: &*self.catalog,
+            projection: &self.view.projection,
+            search: Search::SimilarNames,
+        };
+        let finding =
+            self.silent_topics.find(&examiner, &self.view, (topics, &ends), self.is_member);
+        for (topic, why) in finding.await? {
+            status.add_cause(&topic, PartitionStatus::Incomplete, &why);
+        }
+        Ok(())
+    }
+
+    /// Checks the samples of rows, so that the status need not wait for the consumers to do so.
+    async fn add_vanished_rows(
+        &self,
+        status: &mut GroupStatus,
+        partition_ranges: &[PartitionRange],
+    ) -> Result<()> {
+        let topics = partition_ranges.iter().filter(|it| it.number == 0).map(|it| &it.topic);
+        let written =
+            topics.flat_map(|topic| topic.written().map(move |(it, _)| (&topic.name, it)));
+        let (names, keyspaces): (Vec<_>, Vec<_>) = written.unzip();
+        for index in self.view.with_vanished_rows(&status.group, &keyspaces).await? {
+            let why = "rows have vanished from Redis, and a consumer will restore them";
+            status.add_cause(names[index], PartitionStatus::Rebuilding, why);
         }
         Ok(())
     }
@@ -278,7 +337,7 @@ impl StatusReader {
         });
         let ranges: Vec<_> = ranges.filter(|(_, range, _)| !range.is_empty()).collect();
         let mut times = BTreeMap::new();
-        if self.fetches_records && !ranges.is_empty() {
+        if !self.is_member && !ranges.is_empty() {
             let ranges = RangeReader::new(&*self.kafka, ranges)?;
             let mut cursor = ranges.cursor()?;
             while let Some(record) = cursor.next_record().await? {

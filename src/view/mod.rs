@@ -12,6 +12,7 @@ mod observation;
 pub(crate) mod partition;
 pub(crate) mod partition_range;
 pub(crate) mod partition_state;
+pub(crate) mod recent_rows;
 pub(crate) mod recovery;
 pub(crate) mod rows;
 pub(crate) mod topic;

@@ -12,6 +12,7 @@ use ifnewer_store::consumer::{Checkpoint, Claim};
 
 use super::metadata::loss::LostRecords;
 use super::partition_state::{PartitionEvent, PartitionState};
+use super::recent_rows::RecentRows;
 use super::recovery::{Backfill, RecoveryState, UnreadGap};
 use super::topic::Topic;
 use crate::runtime::clock::age;
@@ -50,6 +51,7 @@ pub(crate) struct Partition {
     /// Records before this offset are read only to learn whether a delete came just before it.
     pub start: u64,
     pub pass: Pass,
+    pub recent_rows: RecentRows,
     confirmed: AtomicU64,
     /// Every unread record was appended after this time.
     fresh_ms: AtomicI64,
@@ -82,6 +84,7 @@ impl Partition {
             number,
             start,
             pass,
+            recent_rows: RecentRows::default(),
             confirmed: start.into(),
             fresh_ms: 0.into(),
             reached_ms: 0.into(),

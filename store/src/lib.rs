@@ -56,6 +56,7 @@ pub mod consumer {
 
     pub use crate::backend::redis::{Eviction, MissingPermission};
     pub use crate::backend::{Checkpoint, Claim, Footprint};
+    pub use crate::store::ScanPosition;
 }
 
 /// No lock here guards anything that a panic could leave half changed.

@@ -44,3 +44,4 @@ mod support;
 mod tables;
 mod transactions;
 mod truncation;
+mod vanishing;

@@ -55,7 +55,7 @@ fn migrate_guides_through_each_phase_and_refuses_to_retire_early() {
 
     // The consumers' commits count, as well as the configuration.
     assert_mentions(&product.write_versions("2").retire(&["--yes"]).fail(), &["still written"]);
-    let _consumer = product.start(&["run"]);
+    let mut consumer = product.start(&["run"]);
     wait_for("dual read", || product.standing()["phase"] == "dual-read");
 
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -64,8 +64,11 @@ fn migrate_guides_through_each_phase_and_refuses_to_retire_early() {
         |version| client.store::<i64, Value>(Keyspace::new("shop", "item", version).unwrap());
     let reader = declare(2).migrating(Migration::dual_read(1, |old: Value| old));
     let reader = runtime.block_on(reader.build()).unwrap().blocking();
+    // The consumer would restore the row before the reader has missed it.
+    consumer.signal("STOP");
     product.redis.run::<()>(&["DEL", "shop:item:v2:1"]);
     assert_eq!(reader.get_all(&[1, 2]).unwrap().iter().flatten().count(), 2);
+    consumer.signal("CONT");
     wait_for("the readers' report", || product.standing()["fallback_rate"] == 0.5);
     assert_mentions(&product.retire(&["--yes"]).fail(), &["50.0%", "above 5%"]);
 

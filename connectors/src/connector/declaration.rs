@@ -72,6 +72,10 @@ pub struct Advice {
     pub after_shared_id: &'static str,
     /// Tells the operator how to make the id from the given key fields, in the given order.
     pub name_key_order: fn(&[&str]) -> String,
+    /// Tells the operator how to have the changes of a partitioned table sent to that table's own
+    /// topic. Set it only if they can go to a topic for each of its partitions instead. The framework
+    /// then looks for that among the topics named `prefix.schema.table`.
+    pub partitioned_table: Option<&'static str>,
 }
 
 impl Default for Advice {
@@ -83,6 +87,7 @@ impl Default for Advice {
             after_shared_id: "take a new snapshot of the table; with key_columns, also run ifnewer \
                               prune after it",
             name_key_order,
+            partitioned_table: None,
         }
     }
 }

@@ -148,6 +148,10 @@ impl Connector for Debezium {
         Advice {
             resend_rows: "send Debezium's execute-snapshot signal",
             name_key_order: |columns| format!("name the order with key_columns = {columns:?}"),
+            partitioned_table: Some(
+                "run ALTER PUBLICATION dbz_publication SET (publish_via_partition_root = true) in \
+                 PostgreSQL, with your publication.name if it is another",
+            ),
             ..Advice::default()
         }
     }

@@ -11,7 +11,9 @@ use crate::kafka::api::{Catalog, TopicFacts, Topics, partitions_of};
 use crate::kafka::error::RequestError;
 use crate::kafka::librdkafka::Cluster;
 use crate::kafka::librdkafka::catalog::AdminCatalog;
+use crate::operations::partitioned_table::{Examiner, Search, Verdict, explain};
 use crate::projection::topics::Selector;
+use crate::runtime::retry::PATIENCE;
 use crate::view::View;
 use crate::view::partition_range::PartitionRange;
 
@@ -58,6 +60,26 @@ impl<'a> KafkaCheck<'a> {
             self.dead_letters(findings.of("permissions"));
         }
         partition_ranges
+    }
+
+    /// Fails for a topic that has a partitioned table's snapshot, and never gets its changes.
+    pub(crate) async fn partitioned_tables(&self, findings: Findings<'_>) {
+        let Ok(topics) = &self.topics else { return };
+        let projection = &self.view.projection;
+        // The user may be allowed to read some neighbouring topics, and not others.
+        for search in [Search::AllTables, Search::SimilarNames] {
+            let examiner =
+                Examiner { kafka: self.kafka, catalog: &self.catalog, projection, search };
+            let examining = tokio::time::timeout(PATIENCE, examiner.examine(topics));
+            let Ok(Ok(verdicts)) = examining.await else { continue };
+            for (topic, verdict) in verdicts {
+                if let Verdict::ChangesGoTo(other) = verdict {
+                    let (problem, fix) = explain(projection, &topic, &other);
+                    findings.fail(problem, fix);
+                }
+            }
+            return;
+        }
     }
 
     fn topic(

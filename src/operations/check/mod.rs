@@ -121,6 +121,7 @@ impl Servers<'_> {
             }
             let findings = Findings { projection: Some(&projection.name), ..findings };
             let partition_ranges = kafka_check.run(findings);
+            kafka_check.partitioned_tables(findings.of("topics")).await;
             // Without Redis, the records are compared only with each other.
             let view = if has_redis { view.read_only() } else { view.with_store(&Store::memory()) };
             let mut inspection = InspectionReport::new(projection);

@@ -99,6 +99,7 @@ impl<'p> BatchWriter<'p> {
         if !matches!(self.pipeline.on_bad, OnBad::Report) {
             lock(&self.reported).clear();
         }
+        super::recent_rows::offer(batch);
         self.pipeline.tally.add_batch(batch, began.elapsed());
         Ok(())
     }

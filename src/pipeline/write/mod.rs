@@ -4,6 +4,7 @@ pub(crate) mod bad_records;
 mod batch_writer;
 pub(crate) mod expiring_keys;
 pub(crate) mod masks;
+mod recent_rows;
 pub(crate) mod row_writer;
 pub(crate) mod scheduler;
 pub(crate) mod schema_check;

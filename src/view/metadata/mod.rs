@@ -9,6 +9,7 @@ pub(crate) mod known_schema;
 pub(crate) mod loss;
 pub(crate) mod mapping_history;
 pub(crate) mod repair;
+pub(crate) mod sample;
 pub(crate) mod snapshot;
 pub(crate) mod truncate;
 

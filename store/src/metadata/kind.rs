@@ -135,6 +135,10 @@ kinds! {
     Upgraded: "upgraded", Own, Forever, Never;
     /// `ifnewer check` writes this key to test its permissions.
     Check: "check", Own, Chosen, Never;
+    /// A few dozen live rows, which show whether something else removes rows.
+    Sample: "sample", Own, Forever, ByConsumers;
+    /// The topics that have a partitioned table's snapshot, and never get its changes.
+    Silent: "silent", Own, Forever, ByConsumers;
     /// Why a projection has failed in a process that goes on running.
     Failed: "failed", Own, Chosen, ByConsumers;
     /// The state that [readers can ask for](crate::Status), as plain JSON.

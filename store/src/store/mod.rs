@@ -10,7 +10,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::scan::Scan;
+pub use self::scan::{Scan, ScanPosition};
 use crate::backend::Backend;
 use crate::backend::memory::Memory;
 use crate::backend::redis::{Redis, bounded, bulk, cache_read, eviction, permissions, read};
@@ -18,7 +18,7 @@ use crate::error::Each;
 use crate::metadata::scheme::KnownSchemes;
 use crate::metadata::{Kind, anchors_key, sibling};
 use crate::protocol::invalidation::Publisher;
-use crate::protocol::layout::Layout;
+use crate::protocol::layout::{Layout, Sibling};
 use crate::protocol::operation::Reading;
 use crate::{
     Checkpoint, Claim, Conflict, Entry, EntryHead, Error, Eviction, Footprint, Keyspace, Log,
@@ -144,6 +144,17 @@ impl Store {
             Backend::Redis(redis) => read::read_heads(redis, self.layout, keys).await,
             Backend::Memory(memory) => memory.read(|all| all.heads(keys)).await,
         }
+    }
+
+    /// Whether the layout keeps the version of `key` apart, and that version is of a live row. If the
+    /// key itself is gone all the same, it has expired, or something else has removed it.
+    #[doc(hidden)]
+    pub async fn has_live_sibling(&self, key: &str) -> Result<bool, Error> {
+        if self.layout.format().sibling() != Sibling::Version {
+            return Ok(false);
+        }
+        let head = self.with_layout(Layout::Entry).versions(&[&sibling(key)]).await?.swap_remove(0);
+        Ok(matches!(head, Ok(Some(EntryHead { has_value: true, .. }))))
     }
 
     /// What each key holds if something else wrote it, as a value for [`crate::Condition::Takeover`].

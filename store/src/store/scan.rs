@@ -16,9 +16,27 @@ pub struct Scan<'a> {
     unsorted: Option<Vec<String>>,
 }
 
+/// How far a [`Scan`] has come. Unlike the scan, it borrows nothing.
+pub struct ScanPosition {
+    cursor: Cursor,
+    last: Option<String>,
+}
+
 impl<'a> Scan<'a> {
     pub(super) fn new(store: &'a Store, text: &'a str, is_anywhere: bool) -> Self {
         Self { store, text, is_anywhere, cursor: Cursor::default(), last: None, unsorted: None }
+    }
+
+    /// Ends the scan after a page, so that another one with the same text can go on from there.
+    #[doc(hidden)]
+    pub fn position(self) -> ScanPosition {
+        ScanPosition { cursor: self.cursor, last: self.last }
+    }
+
+    /// Goes on from `position`.
+    #[doc(hidden)]
+    pub fn resume(self, ScanPosition { cursor, last }: ScanPosition) -> Self {
+        Self { cursor, last, ..self }
     }
 
     /// About how many of all keys Redis looks at for one page.

@@ -144,7 +144,7 @@ fn the_rendered_pods_run_answer_their_probes_and_replay() {
         assert_eq!(trigger["metadata"]["bootstrapServers"], service("KAFKA_BROKERS"));
         topic.await_committed(text(&trigger["metadata"]["consumerGroup"]));
     }
-    product.redis.run::<()>(&["DEL", "shop:item:v1:1"]);
+    start("Deployment", "exec", &["purge", "item", "1", "--yes"]).finish();
     assert_mentions(&start("Job", "job", &[]).finish(), &["3 records: 1 written"]);
     start("Deployment", "exec", &["verify", "item"]).finish();
     consumer.signal("TERM");

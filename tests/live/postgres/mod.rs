@@ -5,6 +5,7 @@ mod catalog;
 mod deferrable_key;
 mod flattened;
 mod incremental_snapshot;
+mod partitioned_table;
 mod toast;
 mod truncate;
 mod types;

@@ -47,7 +47,16 @@ impl Projection {
         Process::spawn(self.run(&unique("replay")).arg("--until-end"), "").finish();
     }
 
+    /// Starts a command with the configuration of the consumers.
+    pub fn command(&self, name: &str) -> Process {
+        Process::spawn(&mut self.configured(name, &self.namespace), "")
+    }
+
     fn run(&self, group: &str) -> Command {
+        self.configured("run", group)
+    }
+
+    fn configured(&self, name: &str, group: &str) -> Command {
         let Self { settings, topic, namespace, .. } = self;
         let (brokers, redis) = (service("KAFKA_BROKERS"), service("REDIS_URL"));
         let config = format!(
@@ -73,7 +82,7 @@ impl Projection {
         let path = self.folder.path().join(unique("config") + ".toml");
         std::fs::write(&path, config).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_ifnewer"));
-        command.arg("run").arg("-c").arg(path);
+        command.arg(name).arg("-c").arg(path);
         command
     }
 

@@ -9,10 +9,12 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use ifnewer_store::{Keyspace, Status};
+use tokio::time::Instant;
 
-use super::health::ConsumerHealth;
+use crate::consumer::health::ConsumerHealth;
 use crate::group::partition_status::PartitionStatus;
 use crate::kafka::api::Offsets;
+use crate::operations::silent_topics;
 use crate::operations::status::{PartitionReport, StatusReader};
 use crate::runtime::background::Background;
 use crate::runtime::clock::{age, now_ms};
@@ -49,7 +51,15 @@ impl StatusKeys {
     }
 
     async fn keep_renewing(&mut self, health: &ConsumerHealth) -> Result<()> {
+        let mut last_look = Instant::now();
         loop {
+            // Every member shows in its metrics what the first partition's holder has found.
+            if last_look.elapsed() >= TTL {
+                last_look = Instant::now();
+                if let Ok(topics) = silent_topics::stored_names(&self.view).await {
+                    health.set_silent_topics(topics);
+                }
+            }
             let Some(first) = health.first_partition() else {
                 tokio::time::sleep(STANDBY_INTERVAL).await;
                 continue;
