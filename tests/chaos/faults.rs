@@ -10,8 +10,10 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::fleet::Fleet;
+use crate::log::Log;
 use crate::plan::Role;
 use crate::support::{Redis, Shards, wait_for};
+use crate::tap;
 use crate::target::{Target, Topology};
 use Fault::*;
 
@@ -35,10 +37,16 @@ pub enum Fault {
     KillSentinel,
     Reshard,
     ReshardAndLose,
+    Grow,
+    Shrink,
+    AddPartition,
+    Compact,
+    ExpireOffsets,
+    DeleteKeys,
 }
 
 /// Each kind's name and weight.
-const KINDS: [(Fault, &str, usize); 18] = [
+const KINDS: [(Fault, &str, usize); 24] = [
     (KillConsumer, "consumer killed", 6),
     (PauseConsumer, "consumer paused past its group timeout", 4),
     (ScaleOut, "scaled out", 3),
@@ -57,6 +65,12 @@ const KINDS: [(Fault, &str, usize); 18] = [
     (KillSentinel, "sentinel killed", 2),
     (Reshard, "slots moved", 5),
     (ReshardAndLose, "slots moved, then lost in a failover", 2),
+    (Grow, "primary added", 2),
+    (Shrink, "primary removed", 2),
+    (AddPartition, "partition added", 2),
+    (Compact, "compaction turned on", 1),
+    (ExpireOffsets, "offsets expired", 2),
+    (DeleteKeys, "keys deleted by hand", 2),
 ];
 
 impl Fault {
@@ -68,11 +82,37 @@ impl Fault {
         match self {
             Failover | LossyFailover => matches!(role, Role::Sentinel | Role::Cluster),
             KillSentinel => role == Role::Sentinel,
-            Reshard | ReshardAndLose => role == Role::Cluster,
+            Reshard | ReshardAndLose | Grow | Shrink => role == Role::Cluster,
+            AddPartition | Compact | ExpireOffsets | DeleteKeys => role.is_guarded(),
             // It would wait for ever.
             LoseReplySilently => role.is_guarded(),
             _ => true,
         }
+    }
+
+    /// The short form has no time for every fault in every lane. The topology makes no difference
+    /// to these.
+    fn is_left_to_standalone(self) -> bool {
+        matches!(self, ScaleOut | ScaleIn | AddPartition | Compact | ExpireOffsets | DeleteKeys)
+    }
+
+    /// Whether Redis keeps all its keys, each on its server.
+    pub fn leaves_keys_alone(self) -> bool {
+        matches!(
+            self,
+            KillConsumer
+                | PauseConsumer
+                | ScaleOut
+                | ScaleIn
+                | Cut
+                | LoseReply
+                | LoseReplySilently
+                | Fill
+                | KillSentinel
+                | AddPartition
+                | Compact
+                | ExpireOffsets
+        )
     }
 
     /// `count` faults by weight, or else each kind once.
@@ -85,22 +125,30 @@ impl Fault {
                 .collect(),
             None => {
                 kinds.shuffle(random);
-                kinds.iter().map(|kind| kind.0).collect()
+                let has_all = !matches!(role, Role::Sentinel | Role::Cluster);
+                let faults = kinds.iter().map(|kind| kind.0);
+                faults.filter(|fault| has_all || !fault.is_left_to_standalone()).collect()
             }
         }
     }
 
-    /// `busy_keys` are those that are being written.
+    /// `busy_keys` are those that are being written. Returns the fault that it has injected, which
+    /// is another one if this one cannot happen now.
     pub fn inject(
         self,
         target: &mut Target,
         fleet: &Mutex<Fleet>,
+        log: &Log,
         busy_keys: &[String],
         random: &mut StdRng,
-    ) {
+    ) -> Self {
         let fleet = || fleet.lock().unwrap();
-        let (choice, primary) =
-            (random.random_range(0..60), *target.primaries.choose(random).unwrap());
+        // An added primary has no replica, and may have no keys that are being written.
+        let primaries = match self {
+            Cut | Flush | FlushIdle | FlushUnattended | RestartEmpty | Reshard => &target.primaries,
+            _ => target.first_primaries(),
+        };
+        let (choice, primary) = (random.random_range(0..60), *primaries.choose(random).unwrap());
         let a_while = Duration::from_millis(random.random_range(0..1200));
         let (node, proxy) = (&target.nodes()[primary], target.proxy(primary));
         match self {
@@ -164,7 +212,45 @@ impl Fault {
                 Topology::Cluster(rig) => reshard(rig, primary, busy_keys, random),
                 Topology::Standalone(_) => unreachable!("neither suits it"),
             },
+            Grow | Shrink => {
+                // A third of the resizings happen while no consumer runs.
+                if choice % 3 == 0 {
+                    fleet().retire_all();
+                }
+                let has_grown = target.has_grown();
+                if has_grown {
+                    target.remove_added_primary(primary);
+                } else {
+                    let added = target.add_primary();
+                    reshard(target.cluster(), added, busy_keys, random);
+                }
+                fleet().fill();
+                return if has_grown { Shrink } else { Grow };
+            }
+            AddPartition => {
+                if !log.add_partition() {
+                    fleet().kill_and_replace(choice);
+                    return KillConsumer;
+                }
+            }
+            Compact if log.is_compacted() => {
+                fleet().kill_and_replace(choice);
+                return KillConsumer;
+            }
+            Compact => log.compact(),
+            ExpireOffsets => {
+                let mut fleet = fleet();
+                fleet.retire_all();
+                log.expire_offsets(&fleet.group);
+                fleet.fill();
+            }
+            DeleteKeys => {
+                for &primary in &target.primaries {
+                    tap::delete_by_hand(&target.nodes()[primary]);
+                }
+            }
         }
+        self
     }
 }
 

@@ -23,6 +23,8 @@ struct Member {
 pub struct Fleet {
     program: PathBuf,
     arguments: Vec<OsString>,
+    /// The name of the consumer group.
+    pub group: String,
     /// The unguarded consumer ends at any error.
     may_end: bool,
     members: Vec<Member>,
@@ -31,28 +33,37 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// `redis` is the body of the `[redis]` table.
-    pub fn guarded(binary: &Path, topic: &str, redis: &str, report: &Report) -> Self {
+    /// `redis` and `resync` are the bodies of those tables.
+    pub fn guarded(binary: &Path, topic: &str, redis: &str, resync: &str, report: &Report) -> Self {
         let (brokers, group, timeout) =
             (service("KAFKA_BROKERS"), unique("chaos"), GROUP_TIMEOUT.as_millis());
         let config = format!(
             "[kafka]\nbrokers = '{brokers}'\ngroup = '{group}'\n\
              properties = {{ 'session.timeout.ms' = {timeout}, 'heartbeat.interval.ms' = 300 }}\n\
              [redis]\n{redis}\n\
-             [projections.row]\ntopics = ['{topic}']\nconnector = 'debezium'\nnamespace = 'chaos'\n"
+             [projections.row]\ntopics = ['{topic}']\nconnector = 'debezium'\nnamespace = 'chaos'\n\
+             [projections.row.resync]\n{resync}\n"
         );
         let path = report.folder.join("ifnewer.toml");
         std::fs::write(&path, config).unwrap();
-        Self::start(binary.into(), vec!["run".into(), "-c".into(), path.into()], false, report)
+        let arguments = vec!["run".into(), "-c".into(), path.into()];
+        Self::start(binary.into(), arguments, format!("{group}.row"), false, report)
+    }
+
+    /// Starts `ifnewer status` with the consumers' configuration.
+    pub fn watch_status(&self) -> Process {
+        let mut command = Command::new(&self.program);
+        Process::spawn(command.args(["status", "--watch", "--json"]).args(&self.arguments[1..]), "")
     }
 
     pub fn unguarded(topic: &str, redis_url: &str, report: &Report) -> Self {
         let program = Path::new(env!("CARGO_BIN_EXE_ifnewer")).with_file_name("ifnewer-bench");
         assert!(program.exists(), "run scripts/chaos, or `cargo build --workspace` first");
+        let group = unique("chaos");
         let job = json!({
             "brokers": service("KAFKA_BROKERS"),
             "topic": topic,
-            "group": unique("chaos"),
+            "group": group,
             "fetch_tuning": {
                 "session.timeout.ms": GROUP_TIMEOUT.as_millis().to_string(),
                 "heartbeat.interval.ms": "300",
@@ -68,12 +79,18 @@ impl Fleet {
             },
         });
         let arguments = ["--child", "plain", "--job", &job.to_string()].map(Into::into);
-        Self::start(program, arguments.into(), true, report)
+        Self::start(program, arguments.into(), group, true, report)
     }
 
-    fn start(program: PathBuf, arguments: Vec<OsString>, may_end: bool, report: &Report) -> Self {
+    fn start(
+        program: PathBuf,
+        arguments: Vec<OsString>,
+        group: String,
+        may_end: bool,
+        report: &Report,
+    ) -> Self {
         let (members, report) = (Vec::new(), report.clone());
-        let mut fleet = Self { program, arguments, may_end, members, started: 0, report };
+        let mut fleet = Self { program, arguments, group, may_end, members, started: 0, report };
         fleet.fill();
         fleet
     }
@@ -119,6 +136,19 @@ impl Fleet {
         self.signal(index, "TERM");
         self.members[index].process.await_end();
         self.remove(index);
+    }
+
+    /// With SIGTERM, so that they leave their group at once.
+    pub fn retire_all(&mut self) {
+        self.supervise();
+        for index in 0..self.members.len() {
+            self.resume(index);
+            self.signal(index, "TERM");
+        }
+        while !self.members.is_empty() {
+            self.members[0].process.await_end();
+            self.remove(0);
+        }
     }
 
     /// `supervise` resumes it, after the group has given its partitions to others.

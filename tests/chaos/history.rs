@@ -16,7 +16,7 @@ pub enum Wrong {
     NeverExisted,
 }
 
-/// By id.
+/// By id. Each row is absent at first.
 #[derive(Default)]
 pub struct History(Vec<Vec<State>>);
 
@@ -35,7 +35,7 @@ impl History {
     }
 
     pub fn push(&mut self, id: usize, state: State) {
-        self.0.resize(self.0.len().max(id + 1), Vec::new());
+        self.0.resize(self.0.len().max(id + 1), vec![None]);
         self.0[id].push(state);
     }
 
@@ -56,7 +56,7 @@ impl History {
 #[test]
 fn only_the_real_order_passes() {
     let row = |stamp| Some(Row { stamp, body: Some(1) });
-    let history = History(vec![vec![row(1), row(2), None, row(4), row(5)]]);
+    let history = History(vec![vec![None, row(1), row(2), None, row(4), row(5)]]);
     let follow = |seen: &[State]| {
         let mut place = 0;
         seen.iter().try_for_each(|&state| history.advance(0, &mut place, state))

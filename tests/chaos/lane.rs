@@ -11,10 +11,13 @@ use rand::{Rng, SeedableRng};
 
 use crate::faults::Fault;
 use crate::fleet::Fleet;
+use crate::log::Log;
 use crate::plan::{Plan, Role};
+use crate::promise::PromiseCheck;
 use crate::report::{self, Report};
 use crate::rig::Database;
-use crate::support::patience;
+use crate::source::resync_settings;
+use crate::support::{patience, wait_for};
 use crate::table::{FEW, TRANSACTIONS_IN_A_BURST, Table};
 use crate::tap::PREFIX;
 use crate::target::Target;
@@ -28,10 +31,15 @@ pub struct Lane<'a> {
     role: Role,
     /// Its consumers end before its Redis does.
     fleet: Mutex<Fleet>,
+    /// The unguarded consumer has no status.
+    promise: Option<Arc<PromiseCheck>>,
+    log: Arc<Log>,
     target: Target,
     table: Table<'a>,
     faults: Vec<Fault>,
     changes_per_fault: usize,
+    /// The longest time between two faults, in milliseconds.
+    longest_pause_ms: u64,
     random: StdRng,
     report: &'a Report,
 }
@@ -53,11 +61,33 @@ impl<'a> Lane<'a> {
         let topic = database.topic_name(role.name());
         // The short form has no time to sit out a silent connection for as long as the default does.
         let redis = target.settings() + plan.faults.map_or("\ntimeout = '3s'", |_| "");
-        let fleet = Mutex::new(match role.is_guarded() {
-            true => Fleet::guarded(&plan.binary, &topic, &redis, report),
+        let fleet = match role.is_guarded() {
+            true => {
+                Fleet::guarded(&plan.binary, &topic, &redis, &resync_settings(database), report)
+            }
             false => Fleet::unguarded(&topic, &target.url(), report),
+        };
+        let log = Log::follow(&topic, table.history.clone());
+        let promise = role.is_guarded().then(|| {
+            let history = table.history.clone();
+            PromiseCheck::start(fleet.watch_status(), log.clone(), history, report.clone())
         });
-        Self { role, fleet, target, table, faults, changes_per_fault, random, report }
+        promise.iter().for_each(|promise| promise.resume(target.addresses()));
+        let longest_pause_ms = plan.faults.map_or(700, |_| 1200);
+        let fleet = Mutex::new(fleet);
+        Self {
+            role,
+            fleet,
+            promise,
+            log,
+            target,
+            table,
+            faults,
+            changes_per_fault,
+            longest_pause_ms,
+            random,
+            report,
+        }
     }
 
     /// The last bout lasts for as long as `source` does.
@@ -76,29 +106,37 @@ impl<'a> Lane<'a> {
             self.bout(bout, begun, || is_last && source.strong_count() > 0);
             let mut is_right = self.compare();
             if bout.ends_with(&[Fault::FlushIdle]) {
-                inject(
-                    Fault::FlushIdle,
-                    &mut self.target,
-                    &self.fleet,
-                    &mut self.random,
-                    self.report,
-                );
+                self.injector().0.inject(Fault::FlushIdle);
                 is_right &= self.compare();
             }
             if !is_right && self.role.is_guarded() {
+                self.promise = None;
                 break;
             }
+        }
+        // The lane must end live. A status counts only if it was read after the last loss.
+        if let Some(promise) = self.promise.take() {
+            wait_for("the state live", || {
+                self.fleet.get_mut().unwrap().supervise();
+                promise.has_been_live()
+            });
         }
         drop(self.fleet);
         self.target.finish();
     }
 
+    fn injector(&mut self) -> (Injector<'_>, &mut Table<'a>) {
+        let Self { table, target, fleet, log, promise, random, report, .. } = self;
+        (Injector { target, fleet, log, promise: promise.as_deref(), random, report }, table)
+    }
+
     fn bout(&mut self, faults: &[Fault], mut begun: impl FnMut(), goes_on: impl Fn() -> bool) {
-        let Self { table, target, fleet, random, report, changes_per_fault, .. } = self;
+        let Self { changes_per_fault, longest_pause_ms, report, .. } = *self;
+        let (mut injector, table) = self.injector();
         let (owed, size, fleet) =
-            (AtomicUsize::new(0), transaction_size(*changes_per_fault), &*fleet);
+            (AtomicUsize::new(0), transaction_size(changes_per_fault), injector.fleet);
         thread::scope(|scope| {
-            let (owed, report, injecting) = (&owed, *report, Arc::new(()));
+            let (owed, injecting) = (&owed, Arc::new(()));
             let faults_to_come = Arc::downgrade(&injecting);
             scope.spawn(move || {
                 let mut written = 0;
@@ -111,11 +149,13 @@ impl<'a> Lane<'a> {
                 }
             });
             for &fault in faults {
-                owed.fetch_add(*changes_per_fault, Relaxed);
+                owed.fetch_add(changes_per_fault, Relaxed);
                 begun();
                 if fault != Fault::FlushIdle {
-                    sleep(Duration::from_millis(random.random_range(100..1200)));
-                    inject(fault, target, fleet, random, report);
+                    sleep(Duration::from_millis(
+                        injector.random.random_range(100..longest_pause_ms),
+                    ));
+                    injector.inject(fault);
                 }
             }
             while goes_on() {
@@ -170,18 +210,27 @@ fn transaction_size(changes_per_fault: usize) -> usize {
     (changes_per_fault / (2 * TRANSACTIONS_IN_A_BURST)).max(FEW)
 }
 
-fn inject(
-    fault: Fault,
-    target: &mut Target,
-    fleet: &Mutex<Fleet>,
-    random: &mut StdRng,
-    report: &Report,
-) {
-    report.note(format_args!("next: {}", fault.name()));
-    let mut random = StdRng::from_rng(random);
-    let busy = target.history.read().unwrap().last_ids();
-    let keys: Vec<_> =
-        (0..16).map(|_| format!("{PREFIX}{}", random.random_range(busy.clone()))).collect();
-    fault.inject(target, fleet, &keys, &mut random);
-    report.fault(fault.name());
+/// The parts of a lane that its faults need.
+struct Injector<'l> {
+    target: &'l mut Target,
+    fleet: &'l Mutex<Fleet>,
+    log: &'l Log,
+    promise: Option<&'l PromiseCheck>,
+    random: &'l mut StdRng,
+    report: &'l Report,
+}
+
+impl Injector<'_> {
+    fn inject(&mut self, fault: Fault) {
+        self.report.note(format_args!("next: {}", fault.name()));
+        let mut random = StdRng::from_rng(self.random);
+        let busy = self.target.history.read().unwrap().last_ids();
+        let keys: Vec<_> =
+            (0..16).map(|_| format!("{PREFIX}{}", random.random_range(busy.clone()))).collect();
+        let promise = self.promise.filter(|_| !fault.leaves_keys_alone());
+        promise.inspect(|promise| promise.suspend());
+        let injected = fault.inject(self.target, self.fleet, self.log, &keys, &mut random);
+        promise.inspect(|promise| promise.resume(self.target.addresses()));
+        self.report.fault(injected.name());
+    }
 }

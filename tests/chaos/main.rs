@@ -6,7 +6,9 @@ mod faults;
 mod fleet;
 mod history;
 mod lane;
+mod log;
 mod plan;
+mod promise;
 mod report;
 #[allow(dead_code, unused_imports, reason = "the live tests use the rest")]
 #[path = "../live/rig/mod.rs"]
@@ -59,6 +61,7 @@ fn redis_follows_the_database() {
             assert_eq!(counts.get(report::INVENTED) + counts.get(report::BROKEN), 0);
         } else {
             assert_eq!(counts.violations(), 0, "{} failed; see {}", role.name(), folder.display());
+            assert!(counts.get(report::LIVE_STATUSES) > 0, "{} was never live", role.name());
         }
     }
 }
@@ -87,7 +90,7 @@ fn run_round(plan: &Plan, round: usize, servers: &mut Servers, folder: &Path) ->
         source.disturb(plan, round, servers, &lanes, &shared);
     });
     servers.save_log(&shared.folder.join("connect.log"));
-    source.remove();
+    source.remove(&shared);
     reports.push(shared);
     reports
 }

@@ -11,9 +11,9 @@ use serde_json::json;
 
 use crate::lane::Progress;
 use crate::plan::{Plan, setting};
-use crate::report::Report;
+use crate::report::{self, Report};
 use crate::rig::{Connector, Database, Engine, Topic, Worker};
-use crate::support::{OWN_SERVICES, unique, wait_for};
+use crate::support::{OWN_SERVICES, service, unique, wait_for};
 use crate::table;
 
 /// A folder of `scripts/services`, whose servers end with it.
@@ -67,6 +67,7 @@ impl Servers {
 pub struct Source {
     connector: Connector,
     topics: Vec<Topic>,
+    signals: Topic,
     pub database: Database,
 }
 
@@ -75,7 +76,10 @@ impl Source {
         let database = Database::create(Engine::Postgres);
         database.run(&plan.roles.iter().map(|&role| table::schema(role)).collect::<String>());
         let names = || plan.roles.iter().map(|role| role.name());
-        let topics = names().map(|name| Topic::create(&database.topic_name(name))).collect();
+        let mut topics: Vec<_> =
+            names().map(|name| Topic::create(&database.topic_name(name))).collect();
+        let signals = Topic::create_with(&signal_topic(&database), 1);
+        topics.push(Topic::create_with(&notification_topic(&database), 1));
         let settings = json!({
             "table.include.list": names().map(|name| format!("public.{name}")).collect::<Vec<_>>().join(","),
             "publication.autocreate.mode": "filtered",
@@ -90,10 +94,21 @@ impl Source {
             "producer.override.batch.size": 262_144,
             "producer.override.linger.ms": 20,
             "producer.override.compression.type": "lz4",
+            // The connector finds an added partition within this time.
+            "producer.override.metadata.max.age.ms": 1000,
+            "read.only": true,
+            "signal.enabled.channels": "kafka",
+            "signal.kafka.topic": signals.name,
+            "signal.kafka.bootstrap.servers": service("KAFKA_BROKERS"),
+            "signal.poll.interval.ms": 200,
+            "notification.enabled.channels": "sink",
+            "notification.sink.topic.name": notification_topic(&database),
+            "heartbeat.interval.ms": 200,
+            "incremental.snapshot.chunk.size": 4096,
         });
         let settings = [database.connector_settings(), Connector::schemas(false), settings];
         let connector = Connector::start(&servers.worker.url, &database.name, settings);
-        let source = Self { connector, topics, database };
+        let source = Self { connector, topics, signals, database };
         source.await_slot(
             "active_pid IN (SELECT pid FROM pg_stat_replication WHERE state = 'streaming')",
         );
@@ -146,8 +161,25 @@ impl Source {
     }
 
     /// A killed broker would go through the old topics at every start.
-    pub fn remove(self) {
+    pub fn remove(self, report: &Report) {
+        report.count(report::RESYNCS, self.signals.len());
+        self.signals.delete();
         drop(self.connector);
         self.topics.into_iter().for_each(Topic::delete);
     }
+}
+
+fn signal_topic(database: &Database) -> String {
+    format!("{}-signals", database.name)
+}
+
+fn notification_topic(database: &Database) -> String {
+    format!("{}-notifications", database.name)
+}
+
+/// The body of a projection's `resync` table. A killed connector loses the signal that it is
+/// working on, so the timeout is short.
+pub fn resync_settings(database: &Database) -> String {
+    let (signals, notifications) = (signal_topic(database), notification_topic(database));
+    format!("signal_topic = '{signals}'\nnotification_topic = '{notifications}'\ntimeout = '10s'")
 }

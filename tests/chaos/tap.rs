@@ -1,5 +1,6 @@
 //! Checks every write to one Redis server, as `MONITOR` shows it, against the table's history.
 
+use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, RwLock};
@@ -24,12 +25,36 @@ pub fn dump(node: &Redis) -> String {
     eventually(|| node.try_run(&["EVAL", DUMP, "0", PREFIX]).map_err(|error| error.to_string()))
 }
 
+/// The state of each key that the server at `address` holds, unless it does not answer.
+pub fn states(address: &str) -> Option<HashMap<usize, State>> {
+    let mut connection =
+        redis::Client::open(format!("redis://{address}")).ok()?.get_connection().ok()?;
+    let held: String = redis::cmd("EVAL").arg(&[DUMP, "0", PREFIX]).query(&mut connection).ok()?;
+    let held = held.replace('"', "\\\"");
+    Some(held.lines().map(|line| (number(line).unwrap(), state(line))).collect())
+}
+
+/// Removes every row and tombstone, as an operator might. No consumer uses this command.
+pub fn delete_by_hand(node: &Redis) {
+    let script = "#!lua flags=allow-oom,allow-cross-slot-keys
+        for _, key in ipairs(redis.call('KEYS', ARGV[1] .. '*')) do redis.call('UNLINK', key) end";
+    eventually(|| node.try_run::<()>(&["EVAL", script, "0", PREFIX]).map_err(|it| it.to_string()));
+}
+
+/// How far a key has come in its history.
+#[derive(Clone, Copy, Default)]
+struct Place {
+    index: usize,
+    /// Its last record was a snapshot row or a bare null, so a repeat cannot be recognised.
+    lacks_position: bool,
+}
+
 struct Tap {
     history: Arc<RwLock<History>>,
     report: Report,
     port: u16,
-    /// By id, how far each key has come in its history.
-    places: Vec<usize>,
+    /// By id.
+    places: Vec<Place>,
 }
 
 /// Starts from what the server holds, and follows it until it is killed.
@@ -72,7 +97,11 @@ impl Tap {
                 let writes = self.check(keys(), origin);
                 self.report.count(report::WRITES, writes);
             }
-            "MIGRATE" => keys().for_each(|key| *place(&mut self.places, number(key).unwrap()) = 0),
+            "MIGRATE" | "UNLINK" => {
+                for key in keys() {
+                    *place(&mut self.places, number(key).unwrap()) = Place::default();
+                }
+            }
             "FLUSHALL" => self.places.clear(),
             _ => {}
         }
@@ -83,8 +112,12 @@ impl Tap {
         for write in writes {
             let (id, state) = (number(write).unwrap(), state(write));
             let place = place(&mut self.places, id);
-            let before = *place;
-            if let Err(wrong) = history.advance(id, place, state) {
+            let Place { index: before, lacks_position } = *place;
+            place.lacks_position = !has_position(write);
+            let result = history.advance(id, &mut place.index, state);
+            if result == Err(Wrong::SteppedBack) && lacks_position && !place.lacks_position {
+                self.report.count(report::UNRECOGNISABLE, 1);
+            } else if let Err(wrong) = result {
                 let kind =
                     if wrong == Wrong::SteppedBack { report::STEPS_BACK } else { report::INVENTED };
                 let (port, real) = (self.port, history.of(id));
@@ -100,12 +133,18 @@ impl Tap {
     }
 }
 
-fn place(places: &mut Vec<usize>, id: usize) -> &mut usize {
-    places.resize(places.len().max(id + 1), 0);
+/// The 40th character of a version is the kind of its position. The unguarded consumer writes none.
+fn has_position(write: &str) -> bool {
+    let version = write.split_once(r#"{\"version\":\""#).map(|(_, rest)| rest.as_bytes());
+    version.is_none_or(|version| !b"-0".contains(&version[39]))
+}
+
+fn place(places: &mut Vec<Place>, id: usize) -> &mut Place {
+    places.resize(places.len().max(id + 1), Place::default());
     &mut places[id]
 }
 
-fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
+pub fn number<T: std::str::FromStr>(text: &str) -> Option<T> {
     text[..text.find(|digit: char| !digit.is_ascii_digit())?].parse().ok()
 }
 

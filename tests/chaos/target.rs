@@ -14,6 +14,9 @@ use crate::tap;
 /// that none is without a tap.
 const OPTIONS: [&str; 4] = ["--rdbcompression", "no", "--replica-priority", "0"];
 
+/// A Cluster begins with this many primaries, each with a replica. One that is added has none.
+const SHARDS: usize = 3;
+
 pub enum Topology {
     Standalone([Redis; 1]),
     Sentinel(Sentinels),
@@ -45,9 +48,9 @@ impl Target {
                 (Topology::Sentinel(Sentinels::over([(); 2].map(node), flavour, 3)), vec![0])
             }
             Role::Cluster => {
-                let mut shards = Shards::start_as(flavour, 3, true, &OPTIONS);
+                let mut shards = Shards::start_as(flavour, SHARDS, true, &OPTIONS);
                 shards.hide_behind_proxies();
-                (Topology::Cluster(shards), vec![0, 1, 2])
+                (Topology::Cluster(shards), (0..SHARDS).collect())
             }
             _ => (Topology::Standalone([node(())]), vec![0]),
         };
@@ -108,6 +111,38 @@ impl Target {
             }
         }
         rows
+    }
+
+    pub fn addresses(&self) -> Vec<String> {
+        self.primaries.iter().map(|&primary| self.nodes()[primary].address()).collect()
+    }
+
+    /// The primaries that were not added later.
+    pub fn first_primaries(&self) -> &[usize] {
+        &self.primaries[..self.primaries.len().min(SHARDS)]
+    }
+
+    pub fn has_grown(&self) -> bool {
+        self.primaries.len() > SHARDS
+    }
+
+    pub fn cluster(&mut self) -> &mut Shards {
+        let Topology::Cluster(rig) = &mut self.topology else { unreachable!("it is no Cluster") };
+        rig
+    }
+
+    /// Adds a primary without slots to the Cluster, and returns it.
+    pub fn add_primary(&mut self) -> usize {
+        let added = self.cluster().add_primary();
+        self.cluster().hide_behind_proxies();
+        self.tap(added);
+        self.primaries.push(added);
+        added
+    }
+
+    pub fn remove_added_primary(&mut self, heir: usize) {
+        self.cluster().remove_last(heir);
+        self.primaries.pop();
     }
 
     pub fn delete_snapshot(&self, node: usize) {

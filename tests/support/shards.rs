@@ -54,6 +54,24 @@ impl Shards {
         self.nodes.len() - 1
     }
 
+    /// Moves the slots of the node that was added last to `heir`, and takes it out of the Cluster.
+    pub fn remove_last(&mut self, heir: usize) {
+        self.await_agreement();
+        for range in &Self::own_line(self.nodes.last().unwrap())[8..] {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            for slot in first.parse::<u16>().unwrap()..=last.parse().unwrap() {
+                self.move_slot(slot, heir);
+            }
+        }
+        self.await_agreement();
+        let (_node, id) = (self.nodes.pop(), self.ids.pop().unwrap());
+        for (_, other) in self.running() {
+            // Newer servers pass the command on to each other.
+            let _ = other.try_run::<()>(&["CLUSTER", "FORGET", &id]);
+        }
+        self.await_agreement();
+    }
+
     fn add_node(&mut self) {
         let bus = free_port().to_string();
         let options = self.options.iter().map(String::as_str).chain(["--cluster-port", &bus]);
@@ -92,7 +110,7 @@ impl Shards {
 
     /// Puts each node behind a proxy, and waits until no node tells clients of a way round one.
     pub fn hide_behind_proxies(&mut self) {
-        self.nodes.iter_mut().for_each(Redis::hide_behind_proxy);
+        self.nodes.iter_mut().filter(|it| it.proxy.is_none()).for_each(Redis::hide_behind_proxy);
         let knows_all = |node: &Redis| {
             let known: String = node.run(&["CLUSTER", "NODES"]);
             self.nodes.iter().all(|other| known.contains(&format!(":{}@", other.public_port())))

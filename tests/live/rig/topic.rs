@@ -22,6 +22,7 @@ pub struct Record {
 
 pub struct Topic {
     pub name: String,
+    partitions: i32,
     admin: AdminClient<DefaultClientContext>,
     reader: BaseConsumer,
     records: Vec<Record>,
@@ -29,10 +30,14 @@ pub struct Topic {
 
 impl Topic {
     pub fn create(name: &str) -> Self {
+        Self::create_with(name, PARTITIONS)
+    }
+
+    pub fn create_with(name: &str, partitions: i32) -> Self {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", service("KAFKA_BROKERS"));
         let admin: AdminClient<_> = config.create().unwrap();
-        let topic = NewTopic::new(name, PARTITIONS, TopicReplication::Fixed(1));
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
         let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
         block_on(admin.create_topics([&topic], &options)).unwrap().remove(0).unwrap();
 
@@ -42,7 +47,7 @@ impl Topic {
             .set("fetch.wait.max.ms", "50")
             .create()
             .unwrap();
-        Self { name: name.into(), admin, reader, records: Vec::new() }
+        Self { name: name.into(), partitions, admin, reader, records: Vec::new() }
     }
 
     pub fn delete(self) {
@@ -54,7 +59,7 @@ impl Topic {
     pub fn records(&mut self) -> &[Record] {
         if self.reader.assignment().unwrap().count() == 0 {
             let mut partitions = TopicPartitionList::new();
-            partitions.add_partition_range(&self.name, 0, PARTITIONS - 1);
+            partitions.add_partition_range(&self.name, 0, self.partitions - 1);
             partitions.set_all_offsets(Offset::Beginning).unwrap();
             self.reader.assign(&partitions).unwrap();
         }
@@ -85,7 +90,7 @@ impl Topic {
             let watermarks = self.admin.inner().fetch_watermarks(&self.name, partition, TIMEOUT);
             watermarks.map(|(_, end)| end as usize).map_err(|error| error.to_string())
         };
-        eventually(|| (0..PARTITIONS).map(end).sum())
+        eventually(|| (0..self.partitions).map(end).sum())
     }
 
     pub fn await_len(&self, len: usize) {
