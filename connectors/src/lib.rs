@@ -20,8 +20,8 @@ mod schema;
 mod types;
 
 pub use connector::{
-    Advice, Capabilities, Connector, Emit, Finding, Fold, Headers, Inspector, Record,
-    SampledRecord, SettingRoles, VersionKind,
+    Advice, Capabilities, Connector, Emit, Finding, Fold, Headers, Inspector, Notification, Record,
+    RowEvent, SampledRecord, SettingRoles, Signals, SnapshotEvent, SourceTable, VersionKind,
 };
 pub use debezium::{Debezium, DebeziumSettings};
 pub use decoding::{VersionPart, push_id_part, push_key};

@@ -15,8 +15,8 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use self::commands::{
-    check, dead_letters, demo, get, keys, migrate, preview, prune, removal, replay, run, skip,
-    status, verify,
+    check, dead_letters, demo, get, keys, migrate, preview, prune, removal, replay, resync, run,
+    skip, status, verify,
 };
 use self::terminal::logging;
 use crate::app::App;
@@ -54,6 +54,8 @@ enum Command {
     Verify(verify::Arguments),
     /// Take over the keys that another sink wrote
     Adopt(verify::AdoptArguments),
+    /// Have the source send rows again, mend Redis with them, and report what differed
+    Resync(resync::Arguments),
     /// Remove the rows that a new snapshot did not bring back
     Prune(prune::Arguments),
     /// Drop cached values everywhere, and keep their versions
@@ -118,6 +120,7 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
         Command::Replay(arguments) => replay::execute(&app()?, arguments),
         Command::Verify(arguments) => verify::execute(&app()?, arguments),
         Command::Adopt(arguments) => verify::execute_adopt(&app()?, arguments),
+        Command::Resync(arguments) => resync::execute(&app()?, arguments),
         Command::Prune(arguments) => prune::execute(&app()?, arguments),
         Command::Evict(arguments) => removal::evict(&app()?, arguments),
         Command::Purge(arguments) => removal::purge(&app()?, arguments),

@@ -67,6 +67,14 @@ pub(crate) struct ResyncSettings {
     pub signal_topic: String,
     /// Debezium's `notification.sink.topic.name`.
     pub notification_topic: String,
+    /// How long to wait for a connector that gives no sign of progress. The default is 2 minutes.
+    timeout: Option<Span>,
+}
+
+impl ResyncSettings {
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(120), |timeout| timeout.0)
+    }
 }
 
 /// What Redis is to the data.

@@ -11,6 +11,7 @@ mod gaps;
 pub(crate) mod health;
 mod monitoring;
 mod opening;
+mod resyncer;
 mod session;
 mod subscription;
 mod topic_watch;

@@ -14,6 +14,7 @@ use super::coordinator::CheckpointCoordinator;
 use super::end_offsets::EndOffsets;
 use super::health::{ConsumerHealth, Membership};
 use super::opening::Opening;
+use super::resyncer::Resyncer;
 use super::subscription::Subscription;
 use super::topic_watch::TopicWatch;
 use super::{gaps, turns};
@@ -64,6 +65,7 @@ pub(crate) struct Session<'c> {
     assignment: Assignment<'c>,
     coordinator: CheckpointCoordinator<'c>,
     backfiller: Backfiller,
+    resyncer: Resyncer,
     subscription: Subscription,
     end_offsets: Option<EndOffsets<'c>>,
     was_assigned: bool,
@@ -88,6 +90,7 @@ impl<'c> Session<'c> {
             assignment: Assignment::new(member.consumer),
             coordinator: CheckpointCoordinator::new(pipeline, member.kafka),
             backfiller: Backfiller::default(),
+            resyncer: Resyncer::default(),
             subscription: Subscription::default(),
             end_offsets: ends.map(|ends| EndOffsets {
                 pipeline,
@@ -196,6 +199,7 @@ impl<'c> Session<'c> {
             self.assignment.all_mut(),
             self.end_offsets.is_some(),
         )?;
+        self.resyncer.tend(self.pipeline, self.member.kafka, self.assignment.all());
         let is_near = self
             .end_offsets
             .as_ref()
@@ -445,7 +449,8 @@ impl<'c> Session<'c> {
         let has_joined = self.has_joined();
         match &mut self.end_offsets {
             Some(end_offsets) if has_joined => {
-                end_offsets.is_reached(&mut self.assignment, &self.subscription).await
+                self.resyncer.is_done(self.pipeline, self.assignment.all())
+                    && end_offsets.is_reached(&mut self.assignment, &self.subscription).await
             }
             _ => false,
         }

@@ -18,6 +18,7 @@ use crate::kafka::error::RequestError;
 use crate::runtime::clock::now_ms;
 use crate::runtime::retry::PATIENCE;
 use crate::view::View;
+use crate::view::metadata::cut::Cut;
 use crate::view::partition::Pass;
 use crate::view::partition_range::PartitionRange;
 use crate::view::topic::Topic;
@@ -93,6 +94,19 @@ impl TopicSnapshot {
     pub(crate) fn beginnings(&self, topic: &Topic) -> Vec<(Log, u64)> {
         let own = self.partition_ranges.iter().filter(|it| it.topic.newest() == topic.newest());
         own.map(|it| (it.topic.log(it.number), it.earliest)).collect()
+    }
+
+    /// Each log's end.
+    pub(crate) fn ends(&self) -> Cut {
+        self.partition_ranges.iter().map(|it| (it.topic.log(it.number), it.end)).collect()
+    }
+
+    /// Asks how many offsets have been added to the partitions since the snapshot was taken.
+    pub(crate) async fn growth(&self) -> Result<u64> {
+        let ends =
+            self.ask(|catalog, partitions| catalog.offsets(partitions, OffsetAt::End)).await?;
+        let before: u64 = self.partition_ranges.iter().map(|range| range.end).sum();
+        Ok(ends.values().sum::<u64>().saturating_sub(before))
     }
 
     /// How many consumers are in the group.

@@ -29,6 +29,14 @@ pub(crate) trait Kafka: Send + Sync {
 
     /// A consumer that never joins the group, and reads the partitions that it is assigned.
     fn reader(&self) -> Result<Box<dyn Consumer>>;
+
+    /// Appends a record to partition 0 of a signal topic, and waits for Kafka to confirm it.
+    fn send_signal<'a>(
+        &'a self,
+        topic: &'a str,
+        key: &'a str,
+        value: &'a str,
+    ) -> LocalBoxFuture<'a, Result<()>>;
 }
 
 /// Asks about topics, offsets and the projection's group. Its calls block until Kafka answers.

@@ -7,6 +7,7 @@ pub(crate) mod error;
 pub(crate) mod librdkafka;
 pub(crate) mod partition_map;
 pub(crate) mod ranges;
+pub(crate) mod tail;
 
 use std::ops::Range;
 use std::time::Duration;

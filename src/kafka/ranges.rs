@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use ifnewer_connectors::Record;
 use ifnewer_store::Log;
 use tokio::time::Instant;
 
@@ -135,6 +136,18 @@ impl RangeReader {
         Ok(())
     }
 
+    /// Gives `each` every record of the ranges, with its partition.
+    pub(crate) async fn for_each(
+        &self,
+        mut each: impl AsyncFnMut(&Partition, Record<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut cursor = self.cursor()?;
+        while let Some((partition, message)) = cursor.next_in_range().await? {
+            each(partition, message.record(partition)).await?;
+        }
+        Ok(())
+    }
+
     /// Starts fetching. It may be called only once.
     pub(crate) fn cursor(&self) -> Result<Cursor<'_>> {
         let mut positions = PartitionMap::new();
@@ -152,13 +165,18 @@ impl RangeReader {
 impl<'c> Cursor<'c> {
     /// Returns a copy of the next record, or `None` when every range has been read.
     pub(crate) async fn next_record(&mut self) -> Result<Option<OwnedRecord>> {
+        let next = self.next_in_range().await?;
+        Ok(next.map(|(partition, message)| OwnedRecord::copy_of(&message.record(partition))))
+    }
+
+    async fn next_in_range(&mut self) -> Result<Option<(&'c Arc<Partition>, Fetched<'c>)>> {
         // A reader that never has to wait would not notice a shutdown.
         tokio::task::coop::consume_budget().await;
         while self.open > 0 {
             if let Some((partition, message)) = self.next(TICK).await?
                 && message.offset() >= partition.start
             {
-                return Ok(Some(OwnedRecord::copy_of(&message.record(partition))));
+                return Ok(Some((partition, message)));
             }
         }
         Ok(None)

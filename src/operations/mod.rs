@@ -2,6 +2,7 @@
 //! nothing. A shutdown ends one by dropping its future.
 
 pub(crate) mod audit;
+pub(crate) mod came_back;
 pub(crate) mod check;
 pub(crate) mod dead_letters;
 pub(crate) mod file;
@@ -12,5 +13,6 @@ pub(crate) mod prune;
 pub(crate) mod removal;
 pub(crate) mod replay;
 pub(crate) mod silent_topics;
+pub(crate) mod resync;
 pub(crate) mod status;
 pub(crate) mod walk;

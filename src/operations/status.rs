@@ -249,6 +249,10 @@ impl StatusReader {
             for ((partition_range, checkpoint), floor) in
                 partition_ranges.iter().zip(checkpoints).zip(floors)
             {
+                if partition_range.number == 0 && (floor.loss.is_some() || !floor.holds.is_empty())
+                {
+                    self.view.prepare_remedy(&partition_range.topic).await?;
+                }
                 let own = histories.by_ref().take(partition_range.topic.written().count());
                 remembered.push(Remembered {
                     checkpoint,
@@ -283,7 +287,7 @@ impl StatusReader {
         };
         let plan = plan.ok();
         let target = projection.target_of(&topic.name);
-        let lost = loss.map(|loss| loss.explain(&projection.advice, &target));
+        let lost = loss.map(|loss| loss.explain(&self.view.remedy(topic)));
         let incomplete =
             lost.or_else(|| mappings.iter().find_map(|it| it.problem(&projection.advice, &target)));
         let rebuilding = plan

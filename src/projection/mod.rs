@@ -96,6 +96,9 @@ impl Projection {
         let identity = Identity::new(&name, &settings, &topics)
             .map_err(|problem| section.fault("key", problem))?;
         let sample = connector()?;
+        if settings.resync.is_some() && sample.signals().is_none() {
+            return Err(section.fault("resync", "this connector cannot ask its source for rows"));
+        }
         let roles = sample.setting_roles();
         let decoding = own.split(roles.leave_rows_unchanged).1.read::<serde_json::Value>(&[])?;
         let order: Vec<_> =

@@ -14,6 +14,7 @@ pub(crate) mod partition_range;
 pub(crate) mod partition_state;
 pub(crate) mod recent_rows;
 pub(crate) mod recovery;
+pub(crate) mod remedy;
 pub(crate) mod rows;
 pub(crate) mod topic;
 

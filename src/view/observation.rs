@@ -68,21 +68,23 @@ impl View {
     }
 
     fn log_changes(&self, topic: &Topic, before: &[Floor], now: &[Floor]) {
-        let advice = &self.projection.advice;
         let target = || self.projection.target_of(&topic.name);
         let [lost_before, lost_now] =
             [before, now].map(|floors| floors.iter().rev().find_map(|floor| floor.loss.as_ref()));
         match (lost_before, lost_now) {
             (_, Some(loss)) if lost_before.is_none_or(|it| it.since_ms != loss.since_ms) => {
-                error!("{} is incomplete: {}", target(), loss.explain(advice, &target()));
+                error!("{} is incomplete: {}", target(), loss.explain(&self.remedy(topic)));
             }
             (Some(_), None) => info!("{} is complete again", target()),
             _ => {}
         }
         let [held_before, held_now] =
             [before, now].map(|floors| floors.iter().rfind(|floor| floor.holds.stuck() > 0));
-        match (held_before, held_now.and_then(|floor| floor.holds.explain(advice, &target()))) {
-            (None, Some(why)) => warn!("{} is degraded: {why}", target()),
+        match (held_before, held_now) {
+            (None, Some(floor)) => {
+                let why = floor.holds.explain(&self.remedy(topic)).unwrap_or_default();
+                warn!("{} is degraded: {why}", target());
+            }
             (Some(_), None) => info!("no key of {} is held any longer", target()),
             _ => {}
         }

@@ -147,6 +147,11 @@ impl Topic {
         lock(&self.floors).clone()
     }
 
+    /// Whether those floors show something that a resync can mend.
+    pub(crate) fn needs_resync(&self) -> bool {
+        lock(&self.floors).iter().any(|floor| floor.loss.is_some() || floor.holds.mendable() > 0)
+    }
+
     /// Stores the floors, and returns the previous ones.
     pub(crate) fn set_floors(&self, floors: Vec<Floor>) -> Vec<Floor> {
         std::mem::replace(&mut lock(&self.floors), floors)

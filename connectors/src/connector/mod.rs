@@ -5,6 +5,7 @@ mod fold;
 mod inspection;
 mod merge;
 mod record;
+mod signals;
 
 pub use self::declaration::{Advice, Capabilities, SettingRoles, VersionKind};
 pub use self::fold::Fold;
@@ -12,6 +13,7 @@ pub use self::inspection::{Finding, Inspector, SampledRecord};
 pub(crate) use self::merge::UNAVAILABLE_AS_TEXT;
 pub use self::merge::apply_merge;
 pub use self::record::{Headers, Record};
+pub use self::signals::{Notification, RowEvent, Signals, SnapshotEvent, SourceTable};
 use crate::{Change, DecodeError};
 
 /// The callback that receives a connector's changes. It copies what it needs, so a change may
@@ -72,6 +74,11 @@ pub trait Connector: Send {
 
     /// Returns the inspector to which `ifnewer check` shows sample records, if there is one.
     fn inspector(&self) -> Option<Box<dyn Inspector>> {
+        None
+    }
+
+    /// Returns the way to ask the source for its rows again, if it has one. `resync` needs it.
+    fn signals(&self) -> Option<Box<dyn Signals>> {
         None
     }
 }

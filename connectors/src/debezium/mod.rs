@@ -2,6 +2,7 @@
 
 mod envelope_template;
 mod event;
+mod filter;
 mod flattened;
 mod id;
 mod inspector;
@@ -10,6 +11,7 @@ mod mongo;
 mod parser;
 mod recognition;
 mod row;
+mod signals;
 mod source;
 mod version_column;
 mod whole_rows;
@@ -26,10 +28,11 @@ use self::inspector::DebeziumInspector;
 use self::parser::EventParser;
 use self::row::RowReader;
 use self::row::left_out::Evidence;
+use self::signals::DebeziumSignals;
 use crate::decoding::topic_facts::FactsByTopic;
 use crate::{
     Action, Advice, Capabilities, Change, Columns, Connector, Database, DecodeError, Emit,
-    Inspector, Merge, Reader, Record, Registry, Side, Type, Values, VersionKind,
+    Inspector, Merge, Reader, Record, Registry, Side, Signals, Type, Values, VersionKind,
 };
 
 /// What a Debezium topic's records do not say themselves.
@@ -159,6 +162,10 @@ impl Connector for Debezium {
     fn inspector(&self) -> Option<Box<dyn Inspector>> {
         let settings = self.emitter.settings.clone();
         Some(Box::new(DebeziumInspector::new(settings, self.registry.clone())))
+    }
+
+    fn signals(&self) -> Option<Box<dyn Signals>> {
+        Some(Box::new(DebeziumSignals::new(self.emitter.settings.clone(), &self.registry)))
     }
 }
 

@@ -10,6 +10,7 @@ pub(crate) mod preview;
 pub(crate) mod prune;
 pub(crate) mod removal;
 pub(crate) mod replay;
+pub(crate) mod resync;
 pub(crate) mod run;
 pub(crate) mod skip;
 pub(crate) mod status;

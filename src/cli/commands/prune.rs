@@ -7,11 +7,8 @@ use crate::app::App;
 use crate::cli::about::About;
 use crate::cli::terminal::confirm::confirm;
 use crate::cli::terminal::progress::Progress;
-use crate::group::mapping_check::register_mapping;
-use crate::group::topic_snapshot::TopicSnapshot;
-use crate::operations::prune::mark_rows_that_came_back;
+use crate::operations::prune::{Prune, PrunePlan};
 use crate::pipeline::write::row_writer::RowWriter;
-use crate::pipeline::write::sweep::Sweeper;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -26,6 +23,9 @@ pub(crate) struct Arguments {
     /// Also remove the rows whose records since that time are bad
     #[arg(long)]
     accept_bad: bool,
+    /// Go on even if the last snapshot seems to have begun before that time
+    #[arg(long)]
+    force: bool,
     /// Do not ask before removing
     #[arg(long)]
     yes: bool,
@@ -41,67 +41,35 @@ fn parse_time(text: &str) -> Result<Timestamp, &'static str> {
 
 pub(crate) fn execute(
     app: &App,
-    Arguments { about, before, offline, accept_bad, yes }: &Arguments,
+    Arguments { about, before, offline, accept_bad, force, yes }: &Arguments,
 ) -> Result<bool> {
     ensure!(
         *before <= Timestamp::now(),
         "--before {before} is in the future, and would remove rows yet to come"
     );
     let target = about.target(app)?;
-    let keyspaces = target.keyspaces()?;
-    let mut tombstone_ttl = target.view().projection.settings.tombstone_ttl(None);
-    if !offline && let Ok(kafka) = &app.kafka(target.view()) {
-        app.wait_for(register_mapping(kafka, &target.pipeline.writer, target.entity.as_deref()))?;
-        // Until the consumers have written the whole snapshot, its rows would be taken for missing
-        // ones.
-        let topic_snapshot =
-            app.wait_for(TopicSnapshot::take(kafka, target.view(), target.entity.as_deref()))?;
-        let behind = app.wait_for(topic_snapshot.await_consumers())?;
-        ensure!(
-            behind == 0,
-            "the consumers are {behind} records behind; let ifnewer run catch up, then prune again"
-        );
-        if topic_snapshot.partition_ranges.iter().any(|range| range.committed.is_some()) {
-            let progress = Progress::new();
-            let show = |pass: &str, done, total| progress.update(pass, done, total);
-            let entity = target.entity.as_deref();
-            let bad = app.wait_for(mark_rows_that_came_back(
-                kafka,
-                &target.pipeline,
-                entity,
-                *before,
-                &show,
-            ))?;
-            ensure!(
-                *accept_bad || bad == 0,
-                "{bad} rows have come back since {before}, but their records are bad, so nothing \
-                 was removed. Mend the cause and prune again, or take another snapshot and give \
-                 its time, or give --accept-bad to remove these rows too"
-            );
-        }
-        tombstone_ttl = topic_snapshot
-            .topics()
-            .map(|topic| topic.tombstone_ttl())
-            .max()
-            .unwrap_or(tombstone_ttl);
-    }
-
-    let sweep = |writer: &RowWriter| {
-        let prune = |keyspace| {
-            app.runtime.block_on(
-                Sweeper::new(writer, keyspace, tombstone_ttl).prune(before.as_millisecond()),
-            )
-        };
-        keyspaces.iter().map(prune).sum::<Result<u64>>()
+    let progress = Progress::new();
+    let prune = Prune {
+        pipeline: &target.pipeline,
+        entity: target.entity()?,
+        before: *before,
+        accepts_bad: *accept_bad,
+        is_forced: *force,
+        progress: &|pass, done, total| progress.update(pass, done, total),
     };
+    let plan = match app.kafka(target.view()) {
+        Ok(kafka) if !offline => app.wait_for(prune.plan(&kafka))?,
+        _ => PrunePlan::Time,
+    };
+    progress.clear();
     if !yes {
+        let rows = app.wait_for(prune.sweep(&plan, &RowWriter::dry_run(target.view())))?;
         confirm(&format!(
-            "remove {} rows of {} that last changed before {before}",
-            sweep(&RowWriter::dry_run(target.view()))?,
+            "remove {rows} rows of {} that last changed before {before}",
             about.name
         ))?;
     }
-    let removed = sweep(&target.pipeline.writer)?;
+    let removed = app.wait_for(prune.sweep(&plan, &target.pipeline.writer))?;
     about
         .print(&serde_json::json!({ "removed": removed }), format_args!("removed {removed} rows"))
         .map(|()| true)

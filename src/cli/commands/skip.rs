@@ -8,7 +8,7 @@ use crate::cli::about::About;
 use crate::cli::terminal::confirm::confirm;
 use crate::group::topic_snapshot::TopicSnapshot;
 use crate::kafka::ranges::RangeReader;
-use crate::operations::prune::keys_of;
+use crate::operations::came_back::{ids_of, key_of};
 use crate::pipeline::decode::Incoming;
 use crate::runtime::printable;
 use crate::view::partition::Pass;
@@ -62,8 +62,12 @@ pub(crate) fn execute(
     let record = record.with_context(|| format!("{partition} has no record at offset {offset}"))?;
 
     let mut connector = (view.projection.connector)()?;
-    let mut keys =
-        keys_of(&view.projection, &mut *connector, &partition, record.record(&partition));
+    let ids = ids_of(&view.projection, &mut *connector, record.record(&partition));
+    let mut keys = Vec::new();
+    for id in ids.ok().flatten().unwrap_or_default() {
+        let written = partition.topic.written();
+        keys.extend(written.filter_map(|(keyspace, _)| key_of(&view.projection, keyspace, &id)));
+    }
     // The version may be in the value. Then the record's key is all there is to show.
     if let Some(key) = record.key.as_ref().filter(|_| keys.is_empty()) {
         keys.push(format!("the row with the record key {}", key.escape_ascii()));

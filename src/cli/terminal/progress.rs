@@ -31,8 +31,8 @@ impl Progress {
         if is_new {
             self.bar.reset();
             self.bar.set_message(phase.to_owned());
-            self.bar.set_length(total);
         }
+        self.bar.set_length(total);
         self.bar.set_position(done);
         if self.bar.is_hidden() && is_new {
             tracing::info!("{phase}: {total} to go");
@@ -45,6 +45,11 @@ impl Progress {
             return;
         }
         self.last_logged.set(Instant::now());
+    }
+
+    /// Takes the bar off the terminal.
+    pub(crate) fn clear(&self) {
+        self.bar.finish_and_clear();
     }
 
     /// Runs `print` with the bar out of its way.

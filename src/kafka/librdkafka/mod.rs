@@ -14,10 +14,12 @@ mod log_probe;
 mod properties;
 mod queue;
 mod queue_consumer;
+mod signal_producer;
 
 use std::sync::Arc;
 
 use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
 
 use self::catalog::AdminCatalog;
 use self::factory::ClientFactory;
@@ -53,5 +55,14 @@ impl Kafka for Cluster {
     fn reader(&self) -> Result<Box<dyn Consumer>> {
         let consumer = self.factory.outsider(&self.group)?;
         Ok(Box::new(QueueConsumer::new(consumer, &self.factory)?))
+    }
+
+    fn send_signal<'a>(
+        &'a self,
+        topic: &'a str,
+        key: &'a str,
+        value: &'a str,
+    ) -> LocalBoxFuture<'a, Result<()>> {
+        Box::pin(signal_producer::send(self, topic, key, value))
     }
 }

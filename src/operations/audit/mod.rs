@@ -8,7 +8,7 @@ pub(crate) mod adopt;
 mod compare;
 mod expected;
 mod former_ids;
-mod spill;
+pub(super) mod spill;
 
 use std::sync::{Arc, Mutex};
 

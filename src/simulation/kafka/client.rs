@@ -78,6 +78,15 @@ impl Kafka for Client {
     fn reader(&self) -> Result<Box<dyn Consumer>> {
         self.member()
     }
+
+    fn send_signal<'a>(
+        &'a self,
+        topic: &'a str,
+        _: &'a str,
+        _: &'a str,
+    ) -> futures_util::future::LocalBoxFuture<'a, Result<()>> {
+        Box::pin(async move { anyhow::bail!("the simulated broker has no topic {topic}") })
+    }
 }
 
 impl Catalog for Client {

@@ -55,6 +55,11 @@ impl HoldReason {
         self.names().0
     }
 
+    /// Whether the key needs its whole row again, and that will release it.
+    pub(crate) fn is_mendable(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Foreign)
+    }
+
     pub(crate) fn label(self) -> &'static str {
         self.names().1
     }

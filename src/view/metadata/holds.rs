@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use ifnewer_connectors::Advice;
 use ifnewer_store::metadata::{FieldSwap, HoldTable, TableCounts};
 use ifnewer_store::{Entry, Keyspace};
 
 use super::Metadata;
 use super::hold::{Hold, HoldReason};
 use crate::runtime::retry::retry_while_unavailable;
+use crate::view::remedy::Remedy;
 
 const RECORD_KEY_MARK: &str = "ifnewer:record-key:";
 
@@ -59,6 +59,11 @@ impl HoldCounts {
         self.by_reason().values().sum::<u64>() - self.of(HoldReason::Waiting)
     }
 
+    /// How many keys a resync can release.
+    pub(crate) fn mendable(&self) -> u64 {
+        HoldReason::ALL.into_iter().filter(|it| it.is_mendable()).map(|it| self.of(it)).sum()
+    }
+
     /// It is false for most names that are not held, and true for all that are.
     pub(crate) fn may_include(&self, name: &str) -> bool {
         self.0
@@ -71,8 +76,8 @@ impl HoldCounts {
         self.0.iter().flat_map(|counts| counts.buckets.keys().copied()).collect()
     }
 
-    /// Says how many keys of `target` are stuck, why, and how to mend them.
-    pub(crate) fn explain(&self, advice: &Advice, target: &str) -> Option<String> {
+    /// Says how many keys are stuck, why, and how to mend them.
+    pub(crate) fn explain(&self, Remedy { target, resend_rows }: &Remedy) -> Option<String> {
         let mut counts = self.by_reason();
         counts.remove(&HoldReason::Waiting);
         let parts =
@@ -93,7 +98,10 @@ impl HoldCounts {
             );
         }
         if !counts.is_empty() {
-            text += &format!("; a whole row releases a key, so {}", advice.resend_rows);
+            text += &match resend_rows {
+                Some(resend_rows) => format!("; a whole row releases a key, so {resend_rows}"),
+                None => format!("; {}", Remedy::AUTOMATIC),
+            };
         }
         Some(text)
     }

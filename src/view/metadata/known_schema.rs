@@ -140,6 +140,11 @@ impl KnownSchema {
         self.tables.len() > 1
     }
 
+    /// Returns the table, if records have named exactly one.
+    pub(crate) fn only_table(&self) -> Option<&str> {
+        self.tables.first().filter(|_| !self.has_several_tables()).map(String::as_str)
+    }
+
     pub(crate) fn knows_table(&self, table: &str) -> bool {
         table.is_empty() || self.has_several_tables() || self.tables.contains(table)
     }

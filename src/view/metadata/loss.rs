@@ -4,12 +4,12 @@
 
 use std::fmt;
 
-use ifnewer_connectors::Advice;
 use ifnewer_store::{ChangeVersion, Entry, Log};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::cut::Cut;
+use crate::view::remedy::Remedy;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -111,17 +111,25 @@ impl Loss {
         self.lost.covers(stored) || stored.log() != log && self.lost.offset(log).is_some()
     }
 
-    /// Returns the cause, and the steps that make `target` complete again.
-    pub(crate) fn explain(&self, advice: &Advice, target: &str) -> String {
-        format!("{}. To mend it, {}", self.cause, remedy(advice, target, self.since_ms))
+    /// Returns the cause, and the steps that make the entity complete again.
+    pub(crate) fn explain(&self, Remedy { target, resend_rows }: &Remedy) -> String {
+        match resend_rows {
+            Some(resend_rows) => {
+                format!(
+                    "{}. To mend it, {}",
+                    self.cause,
+                    remedy(resend_rows, target, self.since_ms)
+                )
+            }
+            None => format!("{}; {}", self.cause, Remedy::AUTOMATIC),
+        }
     }
 }
 
 /// Returns the steps that make `target` complete again.
-pub(crate) fn remedy(advice: &Advice, target: &str, since_ms: i64) -> String {
+pub(crate) fn remedy(resend_rows: &str, target: &str, since_ms: i64) -> String {
     let since = Timestamp::from_millisecond(since_ms).unwrap_or_default();
     format!(
-        "{}, and when that has ended run: ifnewer prune {target} --before {since:.3}",
-        advice.resend_rows
+        "{resend_rows}, and when that has ended run: ifnewer prune {target} --before {since:.3}"
     )
 }

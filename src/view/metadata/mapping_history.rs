@@ -160,7 +160,7 @@ impl MappingHistory {
             format!(
                 "the mapping has changed, and the topic no longer has every row that it affects; \
                  {}; after that, run: {repair}",
-                remedy(advice, target, self.changed_ms)
+                remedy(advice.resend_rows, target, self.changed_ms)
             )
         } else {
             format!(

@@ -151,6 +151,8 @@ kinds! {
     Versions: "versions", AllKeyVersions, Forever, ByConsumers;
     /// A hash of the library's reads and writes by key version, for each 5 s.
     Usage: "usage", AllKeyVersions, Fixed(super::Usage::KEPT), Never;
+    /// The lock that lets one process at a time send signals to a source connector.
+    Signal: "signal", Global, Chosen, Never;
     /// A hash of a consumer group's checkpoints, on each primary.
     Checkpoint: "checkpoint", Global, Forever, ByConsumers;
 }

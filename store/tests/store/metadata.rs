@@ -42,6 +42,7 @@ fn each_key_keeps_its_text() {
             "ifnewer:scheme:a:b:v2.c:keys",
             "ifnewer:versions:a:b:v*.c",
             "ifnewer:usage:a:b:v*.c",
+            "ifnewer:signal",
             "ifnewer:checkpoint"
         ]
     );
