@@ -30,10 +30,6 @@ impl Target {
         entity.with_context(|| format!("{name} covers many tables; name one, as in {name}.orders"))
     }
 
-    pub(crate) fn keyspaces(&self) -> Result<Vec<Keyspace>> {
-        self.view().keyspaces(self.entity()?)
-    }
-
     pub(crate) fn newest_keyspace(&self) -> Result<Keyspace> {
         self.view().newest_keyspace(self.entity()?)
     }

@@ -36,6 +36,7 @@ mod promotion;
 mod redis_access;
 mod replays;
 mod resizing;
+mod resync;
 mod rig;
 mod shaping;
 mod sharing;

@@ -5,6 +5,7 @@
 mod crash;
 mod mongodb;
 mod postgres;
+mod resync;
 #[allow(dead_code, reason = "the chaos test uses the rest")]
 mod rig;
 #[path = "../support/mod.rs"]

@@ -122,6 +122,12 @@ impl Table {
         self
     }
 
+    /// Sends one row as an incremental snapshot does.
+    pub fn resend(&mut self, id: i32) -> &mut Self {
+        let row = self.rows[&id.to_string()].clone();
+        self.event(Some(id), "r", Value::Null, row, "incremental")
+    }
+
     /// The records made since the last call.
     pub fn news(&mut self) -> Vec<Line> {
         self.log[std::mem::replace(&mut self.taken, self.log.len())..].to_vec()

@@ -34,13 +34,13 @@ fn it_is_not_live_until_its_changes_come_to_its_own_topic() {
     chain.projection.await_rows(&table(&database));
 
     database.run("INSERT INTO orders_items VALUES (2, 'b'); INSERT INTO items VALUES (150, 'new')");
-    let check = await_exit(|| chain.projection.command("check"), 1);
+    let check = await_exit(|| chain.projection.start(&["check"]), 1);
     let remedy = "ALTER PUBLICATION dbz_publication SET (publish_via_partition_root = true)";
     assert!(check.contains("public.items_new") && check.contains(remedy), "{check}");
-    let status = chain.projection.command("status").fail();
+    let status = chain.projection.start(&["status"]).fail();
     assert!(status.contains("incomplete") && status.contains(remedy), "{status}");
     chain.consumer.await_output(remedy);
-    orders.command("check").finish();
+    orders.start(&["check"]).finish();
 
     database.run(remedy);
     database.run(
@@ -48,6 +48,6 @@ fn it_is_not_live_until_its_changes_come_to_its_own_topic() {
            UPDATE items SET note = 'changed' WHERE id = 1"#,
     );
     chain.projection.await_rows(&table(&database));
-    chain.projection.command("check").finish();
-    chain.projection.command("status").finish();
+    chain.projection.start(&["check"]).finish();
+    chain.projection.start(&["status"]).finish();
 }

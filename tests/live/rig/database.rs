@@ -57,17 +57,30 @@ impl Database {
         self.spawn(sql, OnError::Stop).finish()
     }
 
+    /// Runs statements whose changes the connector never sees.
+    pub fn run_unseen(&self, sql: &str) {
+        self.run(&match self.engine {
+            Engine::Postgres => format!(
+                "BEGIN; ALTER PUBLICATION dbz_publication SET (publish = ''); {sql};
+                 ALTER PUBLICATION dbz_publication SET (publish = 'insert, update, delete'); COMMIT;"
+            ),
+            Engine::MySql | Engine::MariaDb => format!("SET sql_log_bin = 0; {sql};"),
+        });
+    }
+
     /// Starts a script in a session of its own.
     pub fn spawn(&self, sql: &str, on_error: OnError) -> Process {
         Process::spawn(&mut self.client(&self.name, on_error), sql)
     }
 
-    /// Runs a query that selects one JSON object a row, each with a numeric `id`.
+    /// Runs a query that selects one JSON object a row, each with an `id`.
     pub fn rows(&self, query: &str) -> Rows {
         self.run(query)
             .lines()
             .map(|line| serde_json::from_str::<Value>(line).expect(line))
-            .map(|row| (row["id"].to_string(), row))
+            .map(|row| {
+                (row["id"].as_str().map_or_else(|| row["id"].to_string(), String::from), row)
+            })
             .collect()
     }
 

@@ -17,6 +17,7 @@ pub type Rows = BTreeMap<String, Value>;
 pub struct Projection {
     /// More settings for the consumers that start from now on.
     pub settings: &'static str,
+    pub redis_url: String,
     topic: String,
     namespace: String,
     folder: TempDir,
@@ -26,6 +27,7 @@ impl Projection {
     pub fn of(topic: &Topic) -> Self {
         Self {
             settings: "",
+            redis_url: service("REDIS_URL"),
             topic: topic.name.clone(),
             namespace: unique("live"),
             folder: TempDir::new().unwrap(),
@@ -47,18 +49,20 @@ impl Projection {
         Process::spawn(self.run(&unique("replay")).arg("--until-end"), "").finish();
     }
 
-    /// Starts a command with the configuration of the consumers.
-    pub fn command(&self, name: &str) -> Process {
-        Process::spawn(&mut self.configured(name, &self.namespace), "")
+    /// Starts another command, for the group that `consume` joins.
+    pub fn start(&self, arguments: &[&str]) -> Process {
+        Process::spawn(self.command(&self.namespace).args(arguments), "")
     }
 
     fn run(&self, group: &str) -> Command {
-        self.configured("run", group)
+        let mut command = self.command(group);
+        command.arg("run");
+        command
     }
 
-    fn configured(&self, name: &str, group: &str) -> Command {
-        let Self { settings, topic, namespace, .. } = self;
-        let (brokers, redis) = (service("KAFKA_BROKERS"), service("REDIS_URL"));
+    fn command(&self, group: &str) -> Command {
+        let Self { settings, topic, namespace, redis_url: redis, .. } = self;
+        let brokers = service("KAFKA_BROKERS");
         let config = format!(
             r#"
             [kafka]
@@ -82,12 +86,12 @@ impl Projection {
         let path = self.folder.path().join(unique("config") + ".toml");
         std::fs::write(&path, config).unwrap();
         let mut command = Command::new(env!("CARGO_BIN_EXE_ifnewer"));
-        command.arg(name).arg("-c").arg(path);
+        command.arg("-c").arg(path);
         command
     }
 
     pub fn reader(&self) -> Reader {
-        let client = redis::Client::open(service("REDIS_URL")).unwrap();
+        let client = redis::Client::open(&*self.redis_url).unwrap();
         Reader {
             redis: client.get_connection().unwrap(),
             prefix: format!("{}:row:v1:", self.namespace),

@@ -6,6 +6,7 @@ use futures_executor::block_on;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 use serde_json::Value;
 
@@ -53,6 +54,25 @@ impl Topic {
     pub fn delete(self) {
         let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
         block_on(self.admin.delete_topics(&[&self.name], &options)).unwrap().remove(0).unwrap();
+    }
+
+    /// Removes every record, as retention would.
+    pub fn expire(&self) {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_range(&self.name, 0, PARTITIONS - 1);
+        offsets.set_all_offsets(Offset::End).unwrap();
+        let options = AdminOptions::new().operation_timeout(Some(TIMEOUT));
+        block_on(self.admin.delete_records(&offsets, &options)).unwrap();
+    }
+
+    /// Appends a record to partition 0.
+    pub fn send(&self, key: &str, value: &Value) {
+        let mut config = ClientConfig::new();
+        let producer: BaseProducer =
+            config.set("bootstrap.servers", service("KAFKA_BROKERS")).create().unwrap();
+        let value = value.to_string();
+        producer.send(BaseRecord::to(&self.name).partition(0).key(key).payload(&value)).unwrap();
+        producer.flush(TIMEOUT).unwrap();
     }
 
     /// Every record produced so far. Those of one key are in order.
@@ -109,7 +129,11 @@ impl Topic {
 }
 
 fn payload(bytes: Option<&[u8]>) -> Value {
-    let mut json = bytes.map_or(Value::Null, |bytes| serde_json::from_slice(bytes).unwrap());
+    // A signal's key is bare text.
+    let parse = |bytes| {
+        serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
+    };
+    let mut json = bytes.map_or(Value::Null, parse);
     match json.get("schema") {
         Some(_) => json["payload"].take(),
         None => json,
