@@ -61,7 +61,7 @@ pub(crate) fn ids_of(
             Ok(()) => return Ok(Some(ids)),
         }
     }
-    Ok(None)
+    Ok(connector.signals().and_then(|mut signals| signals.id_in_key(&record)).map(|id| vec![id]))
 }
 
 /// Returns the key of `id`, unless no key can be made of it.

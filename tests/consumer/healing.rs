@@ -162,7 +162,7 @@ fn skips_prunes_and_truncates_outlive_a_flush() {
     let product = Product::on(&topic.name, "");
     let mut consumer = product.start(&["run"]);
     topic.send(&table.put_all(0..3).truncate().put(3).news());
-    topic.send(&[Line::new(r#"{"id":9}"#, "no JSON")]);
+    topic.send(&[Line { ts: table.clock_ms, ..Line::new(r#"{"id":9}"#, "no JSON") }]);
     topic.send(&table.put_all(4..6).news());
     consumer.await_output("offset 5 is bad");
     product.start(&["skip", "item", "--partition", "0", "--offset", "5", "--yes"]).finish();

@@ -30,6 +30,9 @@ pub trait Signals: Send {
     /// Reads a record of the notification topic. It returns `None` if it is about no snapshot.
     fn notification(&mut self, record: &Record<'_>) -> Result<Option<Notification>, DecodeError>;
 
+    /// Returns the id that a record's key alone gives. It is asked for a bad record.
+    fn id_in_key(&mut self, record: &Record<'_>) -> Option<String>;
+
     /// Says what a record of a table's own topic shows about its row.
     fn row_event(&mut self, record: &Record<'_>) -> Result<RowEvent, DecodeError>;
 }
@@ -66,6 +69,13 @@ pub struct Notification {
 pub enum SnapshotEvent {
     /// A signal has arrived while no snapshot was running.
     Started,
+    /// The source has read some more rows of a table.
+    Chunk {
+        /// The key of the last of them.
+        last_key: String,
+        /// That key was the table's highest when the scan began.
+        is_last: bool,
+    },
     /// The snapshot is still running.
     InProgress,
     /// The scan of one table has ended.
@@ -74,6 +84,8 @@ pub enum SnapshotEvent {
         table: String,
         /// How many rows the source has read, or its word for why the scan has failed.
         rows: Result<u64, String>,
+        /// How many rows the source may wrongly add to the count of its next scan.
+        left_over: u64,
     },
     /// No snapshot is running any more. This says nothing about its success.
     Ended,

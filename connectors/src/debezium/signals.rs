@@ -5,15 +5,15 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::DebeziumSettings;
 use super::event::Op;
 use super::filter::{filter, is_plain_name};
 use super::parser::EventParser;
 use super::source::Source;
+use super::{Debezium, DebeziumSettings};
 use crate::decoding::key::{each_key_field, is_struct};
 use crate::{
-    Database, DecodeError, Document, Notification, Reader, Record, Registry, RowEvent, Side,
-    Signals, SnapshotEvent, SourceTable, Type,
+    Connector as _, Database, DecodeError, Document, Notification, Reader, Record, Registry,
+    RowEvent, Side, Signals, SnapshotEvent, SourceTable, Type,
 };
 
 pub(super) struct DebeziumSignals {
@@ -21,6 +21,8 @@ pub(super) struct DebeziumSignals {
     keys: Reader,
     values: Reader,
     parser: EventParser,
+    /// A connector that needs no version column, and so can decode a record without its value.
+    unversioned: Debezium,
 }
 
 #[derive(Deserialize)]
@@ -35,7 +37,9 @@ struct NotificationValue {
 
 impl DebeziumSignals {
     pub(super) fn new(settings: Arc<DebeziumSettings>, registry: &Registry) -> Self {
+        let unversioned = DebeziumSettings { version: None, ..(*settings).clone() };
         Self {
+            unversioned: Debezium::new(unversioned, registry),
             keys: Reader::new(Side::Key, registry.clone()).with_integer_keys(settings.integer_keys),
             values: Reader::new(Side::Value, registry.clone()),
             parser: EventParser::new(settings.clone()),
@@ -99,20 +103,33 @@ impl Signals for DebeziumSignals {
         let field = |name: &str| value.additional_data[name].as_str().unwrap_or_default();
         let event = match value.kind.as_str() {
             "STARTED" => SnapshotEvent::Started,
+            "IN_PROGRESS" => {
+                let last_key = field("last_processed_key").to_owned();
+                SnapshotEvent::Chunk { is_last: last_key == field("maximum_key"), last_key }
+            }
             "COMPLETED" | "ABORTED" => SnapshotEvent::Ended,
             "TABLE_SCAN_COMPLETED" => {
-                let rows = match (field("status"), field("total_rows_scanned").parse()) {
-                    ("SUCCEEDED", Ok(rows)) => Ok(rows),
-                    // The count can be left over from a scan that has failed.
-                    ("EMPTY", _) => Ok(0),
-                    (status, _) => Err(status.to_owned()),
+                // Debezium resets its count only after a scan that has succeeded.
+                let (rows, left_over) = match (field("status"), field("total_rows_scanned").parse())
+                {
+                    ("SUCCEEDED", Ok(rows)) => (Ok(rows), 0),
+                    ("EMPTY", count) => (Ok(0), count.unwrap_or(0)),
+                    (status, count) => (Err(status.to_owned()), count.unwrap_or(0)),
                 };
-                SnapshotEvent::Scanned { table: field("scanned_collection").to_owned(), rows }
+                let table = field("scanned_collection").to_owned();
+                SnapshotEvent::Scanned { table, rows, left_over }
             }
             _ => SnapshotEvent::InProgress,
         };
         let source = field("connector_name").to_owned();
         Ok(Some(Notification { source, signal_id: value.id, event }))
+    }
+
+    fn id_in_key(&mut self, record: &Record<'_>) -> Option<String> {
+        let mut id = None;
+        let tombstone = Record { value: None, ..*record };
+        self.unversioned.decode(&tombstone, &mut |change| id = Some(change.id.to_owned())).ok()?;
+        id
     }
 
     fn row_event(&mut self, record: &Record<'_>) -> Result<RowEvent, DecodeError> {

@@ -13,36 +13,46 @@ pub(crate) struct Progress {
     last_logged: Cell<Instant>,
 }
 
+fn style(has_total: bool) -> ProgressStyle {
+    let template = if has_total {
+        "{msg:9} {wide_bar} {human_pos}/{human_len}, {eta} left"
+    } else {
+        "{msg:9} {spinner} {human_pos}, {elapsed}"
+    };
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+}
+
 impl Progress {
     pub(crate) fn new() -> Self {
-        let style =
-            ProgressStyle::with_template("{msg:9} {wide_bar} {human_pos}/{human_len}, {eta} left");
-        let bar =
-            ProgressBar::new(0).with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         Self {
-            bar: bar.with_finish(ProgressFinish::AndClear),
+            bar: ProgressBar::new(0).with_style(style(false)).with_finish(ProgressFinish::AndClear),
             phase: RefCell::default(),
             last_logged: Cell::new(Instant::now()),
         }
     }
 
+    /// A `total` of 0 is unknown.
     pub(crate) fn update(&self, phase: &str, done: u64, total: u64) {
         let is_new = self.phase.replace(phase.to_owned()) != phase;
         if is_new {
             self.bar.reset();
             self.bar.set_message(phase.to_owned());
         }
-        self.bar.set_length(total);
+        if self.bar.length() != Some(total) {
+            self.bar.set_style(style(total > 0));
+            self.bar.set_length(total);
+        }
         self.bar.set_position(done);
-        if self.bar.is_hidden() && is_new {
-            tracing::info!("{phase}: {total} to go");
-        } else if self.bar.is_hidden() && self.last_logged.get().elapsed() >= LOG_INTERVAL {
-            tracing::info!(
-                "{phase}: {done} of {total}, about {} left",
-                HumanDuration(self.bar.eta())
-            );
-        } else {
+        if !self.bar.is_hidden() || !is_new && self.last_logged.get().elapsed() < LOG_INTERVAL {
             return;
+        }
+        if total == 0 {
+            tracing::info!("{phase}: {done} so far");
+        } else if is_new {
+            tracing::info!("{phase}: {total} to go");
+        } else {
+            let left = HumanDuration(self.bar.eta());
+            tracing::info!("{phase}: {done} of {total}, about {left} left");
         }
         self.last_logged.set(Instant::now());
     }

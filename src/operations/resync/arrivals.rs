@@ -7,6 +7,8 @@
 use foldhash::HashMap;
 use ifnewer_connectors::RowEvent;
 
+use super::scan::Scan;
+
 /// Beyond this many record keys, the bounds on the number of arrived rows grow wider instead.
 const MAX_KEYS: usize = 900_000;
 
@@ -17,7 +19,7 @@ pub(super) enum Arrival {
     /// All rows may have arrived, but other records could hide that some are missing.
     Plausible,
     /// Every row that was read is accounted for.
-    Proven,
+    Exact,
 }
 
 #[derive(Default)]
@@ -42,7 +44,7 @@ impl Arrivals {
         }
     }
 
-    pub(super) fn judge(&self, scanned: u64) -> Arrival {
+    pub(super) fn judge(&self, scan: &Scan) -> Arrival {
         let count = |wanted| self.keys.values().filter(|&&event| event == wanted).count() as u64;
         // A row that has only been updated existed all the time, so the scan has read it. One that
         // was created or deleted may or may not have been there.
@@ -51,9 +53,9 @@ impl Arrivals {
             at_least + count(RowEvent::Other) + count(RowEvent::Unknown) + self.untracked_changes;
         // More rows than were read come from an earlier snapshot, or from before a restart of the
         // connector, which counts from zero again. They could stand in for missing ones.
-        if scanned == 0 || scanned == at_least {
-            Arrival::Proven
-        } else if scanned <= at_most {
+        if scan.is_empty() || scan.has_read(at_least) {
+            Arrival::Exact
+        } else if scan.least_rows() <= at_most {
             Arrival::Plausible
         } else {
             Arrival::Lacking
@@ -65,14 +67,14 @@ impl Arrivals {
 mod tests {
     use ifnewer_connectors::RowEvent::{Other, Snapshot, Update};
 
-    use super::Arrival::{Lacking, Plausible, Proven};
+    use super::Arrival::{Exact, Lacking, Plausible};
     use super::*;
 
     #[test]
     fn only_an_exact_count_proves_that_two_rows_have_arrived() {
         for (records, expected) in [
-            (&[(1, Snapshot), (2, Snapshot), (3, Other)][..], Proven),
-            (&[(1, Snapshot), (2, Update), (2, Update)], Proven),
+            (&[(1, Snapshot), (2, Snapshot), (3, Other)][..], Exact),
+            (&[(1, Snapshot), (2, Update), (2, Update)], Exact),
             (&[(1, Update), (1, Snapshot), (1, Update), (1, Other)], Lacking),
             (&[(1, Snapshot), (3, Other), (3, Update)], Plausible),
             (&[(1, Snapshot), (3, Update), (3, Other)], Plausible),
@@ -82,7 +84,9 @@ mod tests {
             for &(key, event) in records {
                 arrivals.add(key, event);
             }
-            assert_eq!(arrivals.judge(2), expected, "{records:?}");
+            let mut scan = Scan::default();
+            scan.set_count(2, 0);
+            assert_eq!(arrivals.judge(&scan), expected, "{records:?}");
         }
     }
 }

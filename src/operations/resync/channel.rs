@@ -11,6 +11,7 @@ use anyhow::{Result, bail};
 use ifnewer_connectors::{DecodeError, Notification, Signals, SnapshotEvent, SourceTable};
 use tokio::time::Instant;
 
+use super::scan::Scan;
 use crate::config::projection::ResyncSettings;
 use crate::kafka::api::Kafka;
 use crate::kafka::tail::Tail;
@@ -18,10 +19,10 @@ use crate::runtime::clock::{age, random_seed};
 
 pub(super) const POLL: Duration = Duration::from_millis(250);
 
-/// The notifications and the rows may belong to another signal.
+/// The outcome of a signal cannot be trusted, but another attempt may do better.
 #[derive(Debug, thiserror::Error)]
-#[error("another signal for the connector {0} overlapped this one")]
-pub(super) struct Overlap(String);
+#[error("{0}")]
+pub(super) struct Unclear(pub String);
 
 pub(super) struct Channel<'a> {
     kafka: &'a dyn Kafka,
@@ -31,6 +32,8 @@ pub(super) struct Channel<'a> {
     signal_tail: Tail<'a>,
     notification_tail: Tail<'a>,
     signal_id: String,
+    /// How many rows of earlier scans the connector may count again.
+    left_over: u64,
     /// Why the last unreadable record of the notification topic could not be read.
     unreadable: Option<String>,
 }
@@ -47,6 +50,7 @@ impl<'a> Channel<'a> {
             signal_tail: Tail::new(kafka, catalog.clone(), &settings.signal_topic)?,
             notification_tail: Tail::new(kafka, catalog, &settings.notification_topic)?,
             signal_id: format!("ifnewer-{:016x}", random_seed()),
+            left_over: 0,
             unreadable: None,
             kafka,
             settings,
@@ -61,6 +65,7 @@ impl<'a> Channel<'a> {
         let mut last_signal = None;
         let mut answered = BTreeSet::new();
         let mut is_running = false;
+        let mut last_scan = (0, 0);
         let (mut signalled_ms, mut notified_ms) = (0, 0);
         let mut last_news = Instant::now();
         loop {
@@ -75,6 +80,11 @@ impl<'a> Channel<'a> {
                     notified_ms = time_ms;
                     is_running = notification.event != SnapshotEvent::Ended;
                 }
+                if let SnapshotEvent::Scanned { left_over, .. } = notification.event
+                    && time_ms >= last_scan.0
+                {
+                    last_scan = (time_ms, left_over);
+                }
                 answered.insert(notification.signal_id);
                 last_news = Instant::now();
             })
@@ -82,6 +92,7 @@ impl<'a> Channel<'a> {
             let is_unanswered = last_signal.as_ref().is_some_and(|id| !answered.contains(id));
             let silence = last_news.elapsed().max(age(signalled_ms.max(notified_ms)));
             if !is_running && !is_unanswered || silence >= self.settings.timeout() {
+                self.left_over = last_scan.1;
                 return Ok(());
             }
             waiting();
@@ -95,15 +106,15 @@ impl<'a> Channel<'a> {
         self.kafka.send_signal(&self.settings.signal_topic, &self.table.source, &value).await
     }
 
-    /// Waits for the end of the snapshot, and returns how many rows the connector has read.
-    /// `meanwhile` is called after each look at the notifications.
+    /// Waits for the end of the snapshot. `meanwhile` is called after each look at the notifications.
     pub(super) async fn await_scan(
         &mut self,
         mut meanwhile: impl AsyncFnMut() -> Result<()>,
-    ) -> Result<u64> {
+    ) -> Result<Scan> {
         let SourceTable { source, name, .. } = self.table;
         let own_id = self.signal_id.clone();
         let (mut has_started, mut has_ended, mut is_overlapped) = (false, false, false);
+        let mut scan = Scan::default();
         let mut scanned = None;
         let mut last_news = Instant::now();
         while !has_ended {
@@ -114,16 +125,17 @@ impl<'a> Channel<'a> {
                     _ if notification.signal_id != own_id => is_overlapped |= has_started,
                     SnapshotEvent::Started => has_started = true,
                     _ if !has_started => is_overlapped = true,
-                    SnapshotEvent::Scanned { table, rows } if table == *name => {
+                    SnapshotEvent::Scanned { table, rows, .. } if table == *name => {
                         scanned = Some(rows)
                     }
+                    SnapshotEvent::Chunk { last_key, is_last } => scan.add_chunk(last_key, is_last),
                     SnapshotEvent::Ended => has_ended = true,
                     SnapshotEvent::Scanned { .. } | SnapshotEvent::InProgress => {}
                 }
             })
             .await?;
             if is_overlapped {
-                bail!(Overlap(source.clone()));
+                bail!(self.overlap());
             }
             self.check_alone().await?;
             if last_news.elapsed() >= self.settings.timeout() {
@@ -132,18 +144,25 @@ impl<'a> Channel<'a> {
             meanwhile().await?;
         }
         match scanned {
-            Some(Ok(rows)) => Ok(rows),
+            Some(Ok(counted)) => {
+                scan.set_count(counted, self.left_over);
+                Ok(scan)
+            }
             Some(Err(status)) => bail!(ScanFailed { table: name.clone(), status }),
             None => bail!("the connector {source} has ended the snapshot without reading {name}"),
         }
     }
 
-    /// Fails with [`Overlap`] if somebody else has sent a signal since [`Self::await_idle`].
+    /// Fails with [`Unclear`] if somebody else has sent a signal since [`Self::await_idle`].
     pub(super) async fn check_alone(&mut self) -> Result<()> {
         match self.last_other_signal().await? {
-            Some(_) => bail!(Overlap(self.table.source.clone())),
+            Some(_) => bail!(self.overlap()),
             None => Ok(()),
         }
+    }
+
+    fn overlap(&self) -> Unclear {
+        Unclear(format!("another signal to {} overlapped this one", self.table.source))
     }
 
     fn explain_silence(&self, has_started: bool) -> String {
@@ -153,7 +172,7 @@ impl<'a> Channel<'a> {
         if has_started {
             return format!(
                 "the connector {source} has made no progress with the snapshot for {seconds} s; \
-                 check that it runs, and that it has heartbeat.interval.ms"
+                 check that it runs and sends heartbeats"
             );
         }
         let unreadable = match &self.unreadable {

@@ -106,7 +106,7 @@ impl<'a> Comparison<'a> {
         let mut add = |key: &str, stored: &Stored| {
             let value = stored.as_ref().ok().and_then(|entry| entry.as_ref()?.value.as_deref());
             rows += u64::from(value.is_some());
-            (self.resync.progress)("reading", rows, rows + 1);
+            (self.resync.progress)("reading", rows, 0);
             // A hash does not keep the order of its fields.
             let digest =
                 value.map(|json| digest(&serde_json::from_str(json).unwrap_or(json.into())));

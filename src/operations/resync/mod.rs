@@ -9,12 +9,14 @@ pub(crate) mod differences;
 mod lock;
 pub(crate) mod mending;
 mod request;
+mod scan;
 mod tables;
 mod whole_table;
 
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
+use ifnewer_connectors::Signals;
 use ifnewer_store::Keyspace;
 use serde::Serialize;
 use tokio::time::Instant;
@@ -41,7 +43,7 @@ pub(crate) struct Resync<'a> {
     pub writer: &'a RowWriter,
     pub settings: &'a ResyncSettings,
     pub entity: &'a str,
-    /// Receives a phase's name, how far it has come, and its total.
+    /// Receives a phase's name, how far it has come, and its total, which is 0 if it is unknown.
     pub progress: &'a dyn Fn(&str, u64, u64),
 }
 
@@ -68,6 +70,10 @@ struct Turn {
 }
 
 impl Turn {
+    fn can_select(&self, signals: &dyn Signals, id: &str) -> bool {
+        self.tables.iter().all(|it| signals.can_select(&it.table, id))
+    }
+
     async fn end(self) -> Result<()> {
         for lock in self.locks {
             lock.release().await?;
@@ -131,7 +137,8 @@ impl Resync<'_> {
     /// Resyncs the rows of `ids`, and returns how many of them exist. It returns `None` if the whole
     /// table must be requested instead.
     async fn resync_ids(&self, turn: &Turn, ids: &[String]) -> Result<Option<u64>> {
-        if ids.len() > MAX_IDS || !self.can_select(turn, ids)? {
+        let signals = signals_of(self.view())?;
+        if ids.len() > MAX_IDS || !ids.iter().all(|id| turn.can_select(&*signals, id)) {
             return Ok(None);
         }
         let cut = self.topic_snapshot().await?.ends();
@@ -169,11 +176,6 @@ impl Resync<'_> {
         Ok(Some((ids.len() - absent.len()) as u64))
     }
 
-    fn can_select(&self, turn: &Turn, ids: &[String]) -> Result<bool> {
-        let signals = signals_of(self.view())?;
-        Ok(turn.tables.iter().all(|it| ids.iter().all(|id| signals.can_select(&it.table, id))))
-    }
-
     /// Waits until the consumers have caught up, and no other process sends signals to the
     /// connectors of this entity.
     async fn await_turn(&self) -> Result<Turn> {
@@ -182,7 +184,7 @@ impl Resync<'_> {
         let mut locks = Vec::new();
         // All processes take the locks in the same order.
         for source in BTreeSet::from_iter(tables.iter().map(|it| &it.table.source)) {
-            let waiting = || (self.progress)("queued", 0, 1);
+            let waiting = || (self.progress)("queued", 0, 0);
             locks.push(SignalLock::take(self.view().metadata(), source, waiting).await?);
         }
         Ok(Turn { tables, keyspaces: written_keyspaces(&topic_snapshot), locks })
@@ -193,7 +195,7 @@ impl Resync<'_> {
         let topic_snapshot = self.topic_snapshot().await?;
         let mut least = u64::MAX;
         let mut last_moved = Instant::now();
-        (self.progress)("writing", 0, 1);
+        (self.progress)("writing", 0, 0);
         loop {
             let behind = topic_snapshot.await_consumers().await?;
             if behind == 0 {

@@ -1,8 +1,9 @@
 //! Resyncs every row of an entity, and removes the rows that did not come back.
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use ifnewer_store::Keyspace;
 
+use super::tables::signals_of;
 use super::{MAX_IDS, Resync, Turn, id_of};
 use crate::group::topic_snapshot::TopicSnapshot;
 use crate::operations::came_back::{find_unwritten, remove_others, with_former_logs};
@@ -17,19 +18,25 @@ impl Resync<'_> {
         let noted_ms = now_ms();
         let ends = self.topic_snapshot().await?.ends();
         let mut rows = 0;
-        let mut is_proven = true;
+        let (mut is_exact, mut is_complete) = (true, true);
         for table in &turn.tables {
             tracing::info!("asking {} for all rows of {}", table.table.source, table.table.name);
-            let answer = self.request(table, &[], expected).await?;
+            let mut answer = self.request(table, &[], expected).await?;
+            if !answer.is_complete {
+                tracing::info!("the scan does not show that it has reached the end; asking again");
+                answer = self.request(table, &[], expected).await?;
+            }
             rows += answer.rows;
-            is_proven &= answer.is_proven;
+            is_exact &= answer.is_exact;
+            is_complete &= answer.is_complete;
         }
         let cut = with_former_logs(self.kafka, self.writer, self.entity, &ends).await?;
         let mut topic_snapshot = self.hold_unwritten(&cut).await?;
-        if !is_proven && self.ask_for_missing_rows(turn, &cut).await? {
+        let is_proven = is_exact && is_complete;
+        if !is_proven && self.ask_for_missing_rows(turn, &cut, is_exact).await? {
             topic_snapshot = self.hold_unwritten(&cut).await?;
         }
-        (self.progress)("removing", 0, 1);
+        (self.progress)("removing", 0, 0);
         let removed = remove_others(self.writer, &topic_snapshot, &cut, noted_ms).await?;
         tracing::info!("the source has sent {rows} rows, and {removed} others were removed");
         Ok(rows)
@@ -71,7 +78,9 @@ impl Resync<'_> {
 
     /// Asks by id for each row that the sweep would remove, so that the database itself says that it
     /// is gone. Returns whether any of them has come back after all.
-    async fn ask_for_missing_rows(&self, turn: &Turn, cut: &Cut) -> Result<bool> {
+    ///
+    /// A row that no signal can select is left to the sweep only if the count `is_exact`.
+    async fn ask_for_missing_rows(&self, turn: &Turn, cut: &Cut, is_exact: bool) -> Result<bool> {
         let mut has_come_back = false;
         for keyspace in &turn.keyspaces {
             let mut pages = RowScan::of(self.view(), keyspace);
@@ -84,12 +93,13 @@ impl Resync<'_> {
                 for (key, _) in pages.keep_own(rows.collect(), |origin| Some(*origin)).await? {
                     keys.push(key);
                     if keys.len() == MAX_IDS {
-                        has_come_back |= self.ask_for_keys(turn, keyspace, &keys, cut).await?;
+                        has_come_back |=
+                            self.ask_for_keys(turn, keyspace, &keys, cut, is_exact).await?;
                         keys.clear();
                     }
                 }
             }
-            has_come_back |= self.ask_for_keys(turn, keyspace, &keys, cut).await?;
+            has_come_back |= self.ask_for_keys(turn, keyspace, &keys, cut, is_exact).await?;
         }
         Ok(has_come_back)
     }
@@ -100,18 +110,23 @@ impl Resync<'_> {
         keyspace: &Keyspace,
         keys: &[String],
         cut: &Cut,
+        is_exact: bool,
     ) -> Result<bool> {
-        const DOUBT: &str = "the snapshot's rows cannot be counted exactly, and some rows that did \
-            not come back cannot be requested by id, so nothing was removed";
+        let signals = signals_of(self.view())?;
         let keys: Vec<_> = keys.iter().map(String::as_str).collect();
         let holds = self.view().metadata().holds(keyspace).read(&keys).await?;
         let mut ids = Vec::new();
         for (key, hold) in keys.into_iter().zip(holds) {
             if hold.lacks().iter().all(|lack| cut.covers(&lack.last)) {
-                ids.push(id_of(keyspace, key).context(DOUBT)?);
+                let id = id_of(keyspace, key).filter(|id| turn.can_select(&*signals, id));
+                ensure!(
+                    id.is_some() || is_exact,
+                    "the snapshot's rows cannot be counted exactly, and some rows that did not \
+                     come back cannot be requested by id, so nothing was removed"
+                );
+                ids.extend(id);
             }
         }
-        ensure!(self.can_select(turn, &ids)?, DOUBT);
         Ok(self.request_ids(&turn.tables, &ids).await?.len() < ids.len())
     }
 }

@@ -60,9 +60,7 @@ fn an_expired_topic_stays_incomplete_until_a_snapshot_has_succeeded() {
         source.topic.expire_before(partition, 2);
     }
     let consumer = product.until_end();
-    let signal = source.next_signal();
-    source.report_start(&signal);
-    source.report_end(&signal, "UNKNOWN_SCHEMA", 0);
+    source.fail("UNKNOWN_SCHEMA");
 
     let signal = source.next_signal();
     assert_mentions(&product.start(&["status"]).fail(), &["incomplete", "with a resync"]);

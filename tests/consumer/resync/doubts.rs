@@ -17,26 +17,54 @@ fn with_a_deleted_row(settings: &str) -> (Source, Product, Process) {
 }
 
 #[test]
-fn a_failed_scan_and_lost_rows_remove_nothing() {
+fn a_failed_scan_and_a_silent_connector_remove_nothing() {
     let (mut source, mut product, _consumer) = with_a_deleted_row("");
     let resync = product.start(&["resync", "item"]);
-    let signal = source.next_signal();
-    source.report_start(&signal);
-    source.report_end(&signal, "SQL_EXCEPTION", 0);
+    source.fail("SQL_EXCEPTION");
     assert_mentions(&resync.fail(), &["public.items has failed with SQL_EXCEPTION"]);
 
-    product.set("PROJECTIONS__ITEM__RESYNC__TIMEOUT", "3s");
+    product.set("PROJECTIONS__ITEM__RESYNC__TIMEOUT", "1ms");
+    assert_mentions(&product.start(&["resync", "item"]).fail(), &["has not answered the signal"]);
+    assert_eq!(product.rows().len(), 6);
+}
+
+#[test]
+fn a_scan_whose_rows_do_not_arrive_is_repeated() {
+    let (mut source, mut product, _consumer) = with_a_deleted_row("");
+    product.set("PROJECTIONS__ITEM__RESYNC__TIMEOUT", "4s");
     let resync = product.start(&["resync", "item"]);
     let signal = source.next_signal();
     source.report_start(&signal);
     let rows = source.scan(&signal);
     source.topic.send(&rows[..3]);
     source.report_end(&signal, "SUCCEEDED", rows.len());
-    assert_mentions(&resync.fail(), &["has read 5 rows, but only 3 have arrived"]);
 
-    product.set("PROJECTIONS__ITEM__RESYNC__TIMEOUT", "1ms");
-    assert_mentions(&product.start(&["resync", "item"]).fail(), &["has not answered the signal"]);
+    let signal = source.next_signal();
     assert_eq!(product.rows().len(), 6);
+    source.answer(&signal);
+    assert_mentions(&resync.finish(), &["has read 5 rows, but only 3 have arrived", "1 removed"]);
+}
+
+#[test]
+fn a_success_before_the_tables_last_key_is_not_believed() {
+    let (mut source, product, _consumer) = with_a_deleted_row("");
+    let resync = product.start(&["resync", "item"]);
+    for has_chunk in [false, true, true] {
+        let signal = source.next_signal();
+        assert_eq!(signal.ids, None);
+        source.report_start(&signal);
+        let rows = source.scan(&signal);
+        source.topic.send(&rows[..2]);
+        if has_chunk {
+            source.report_chunk(&signal, "1");
+        }
+        source.report_scan(&signal, "SUCCEEDED", 2);
+    }
+    let signal = source.next_signal();
+    assert_eq!((signal.ids.as_ref().unwrap().len(), product.rows().len()), (4, 6));
+    source.answer(&signal);
+    resync.finish();
+    assert_eq!(product.rows(), source.table.rows);
 }
 
 #[test]
@@ -98,6 +126,7 @@ fn a_row_whose_record_is_stale_or_bad_has_come_back() {
     source.report_end(&signal, "SUCCEEDED", rows.len());
     assert_mentions(&resync.fail(), &["0 added, 0 changed, 1 removed", "held keys"]);
     assert_eq!(product.rows(), source.table.rows);
-    source.serve(Some(&[1]));
+    let signal = source.next_signal();
+    source.answer(&signal);
     crate::support::wait_for("the release", || product.start(&["status"]).await_end().success());
 }

@@ -96,6 +96,18 @@ impl Source {
     }
 
     fn report_end(&self, signal: &Signal, status: &str, rows: usize) {
+        if rows > 0 {
+            self.report_chunk(signal, "last");
+        }
+        self.report_scan(signal, status, rows);
+    }
+
+    fn report_chunk(&self, signal: &Signal, last_key: &str) {
+        let keys = json!({ "last_processed_key": last_key, "maximum_key": "last" });
+        self.notify(signal, "IN_PROGRESS", keys);
+    }
+
+    fn report_scan(&self, signal: &Signal, status: &str, rows: usize) {
         let scan = json!({
             "scanned_collection": "public.items", "status": status,
             "total_rows_scanned": rows.to_string(),
@@ -116,6 +128,15 @@ impl Source {
         self.report_start(signal);
         self.topic.send(&rows);
         self.report_end(signal, if rows.is_empty() { "EMPTY" } else { "SUCCEEDED" }, rows.len());
+    }
+
+    /// Fails the next signal and its four repeats.
+    fn fail(&mut self, status: &str) {
+        for _ in 0..5 {
+            let signal = self.next_signal();
+            self.report_start(&signal);
+            self.report_end(&signal, status, 0);
+        }
     }
 
     /// Answers the next signal, which must ask for these ids, or for the whole table.

@@ -41,7 +41,11 @@ impl Chain {
             "signal.poll.interval.ms": 50,
             "notification.enabled.channels": "sink",
             "notification.sink.topic.name": notifications,
+            // With a short pause, the streaming thread meddles with nearly every first chunk.
+            "poll.interval.ms": 500,
             "heartbeat.interval.ms": 100,
+            // An idle MySQL ends a chunk only with its own heartbeat, which follows this setting.
+            "connect.keep.alive.interval.ms": 1000,
             "incremental.snapshot.chunk.size": 20,
         });
         let connector_settings = [database.connector_settings(), signalling];
