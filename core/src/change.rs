@@ -31,6 +31,9 @@ pub struct Change<'a> {
     pub key_fields: &'a str,
     /// The row had another id until this change, so no other row should hold the id yet.
     pub needs_free_id: bool,
+    /// The change is a delete whose row lives on under another id. The change that brings it there
+    /// has the same PostgreSQL position, and takes its [`UNAVAILABLE`] columns from this row.
+    pub has_new_id: bool,
 }
 
 impl<'a> Change<'a> {
@@ -46,6 +49,7 @@ impl<'a> Change<'a> {
             table: "",
             key_fields: "",
             needs_free_id: false,
+            has_new_id: false,
         }
     }
 

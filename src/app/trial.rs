@@ -87,6 +87,7 @@ impl Trial {
         let pipeline = self.app.pipeline(&self.app.projections[0]);
         let topic = Topic::new(pipeline.view(), "trial", "trial".into(), None)?;
         let partition = Partition::new(topic, 0, 0, Pass::Whole);
+        partition.set_ordered_until(u64::MAX);
         let mut feed = pipeline.feed()?;
         for offset in offsets {
             let Some(record) = self.records.get(usize::try_from(offset)?) else {

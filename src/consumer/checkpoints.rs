@@ -9,7 +9,7 @@ use crate::config::projection::Kind;
 use crate::pipeline::write::schemes;
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::checkpoint_claims::by_claim;
-use crate::view::partition::{Partition, Pass};
+use crate::view::partition::Partition;
 use crate::view::{View, key_versions};
 
 /// A checkpoint's time is rounded down to this step, so that an idle consumer seldom writes.
@@ -23,9 +23,7 @@ pub(crate) async fn save_checkpoints(view: &View, partitions: &[Arc<Partition>])
         let reached = partitions.iter().map(|partition| {
             // The time is read before the offset, so that it cannot be the time of a later offset.
             let time_ms = partition.fresh_ms();
-            let is_whole = partition.pass == Pass::Whole;
-            let offset = if is_whole { partition.confirmed() } else { partition.start };
-            (*partition, Checkpoint { offset, time_ms })
+            (*partition, Checkpoint { offset: partition.finished_until(), time_ms })
         });
         let reached: Vec<_> = reached.collect();
         view.store_losses(partitions.iter().copied()).await?;

@@ -90,6 +90,20 @@ impl RangeReader {
         }
     }
 
+    /// Allows a merge onto a row from another partition, as all earlier records have been read.
+    pub(crate) fn trust_order(&self) {
+        for Reading { partition, .. } in &self.readings {
+            partition.set_ordered_until(u64::MAX);
+        }
+    }
+
+    /// Says that these ranges have been read before, so that their records are not counted again.
+    pub(crate) fn read_again(&self) {
+        for Reading { partition, .. } in &self.readings {
+            partition.set_handled_until(u64::MAX);
+        }
+    }
+
     /// Allows no merge onto a key from before a gap in these logs, which are compacted.
     pub(crate) fn watching_gaps(self, compacted: Vec<Log>) -> Self {
         Self { compacted, ..self }
@@ -102,7 +116,8 @@ impl RangeReader {
         pace: &Pace<'_>,
     ) -> Result<()> {
         let mut cursor = self.cursor()?;
-        let total = self.readings.iter().map(|it| it.end - it.partition.start).sum();
+        let lengths = self.readings.iter().map(|it| it.end - it.partition.start);
+        let total = lengths.fold(0, u64::saturating_add);
         let began = Instant::now();
         let mut next_report = began;
         let mut count = 0;

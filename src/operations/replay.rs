@@ -11,6 +11,7 @@ use crate::group::topic_snapshot::TopicSnapshot;
 use crate::kafka::api::Kafka;
 use crate::kafka::ranges::{Pace, RangeReader};
 use crate::pipeline::Pipeline;
+use crate::pipeline::rounds::while_keys_wait;
 use crate::view::partition::Pass;
 use crate::view::partition_range::PartitionRange;
 
@@ -80,9 +81,16 @@ impl Replay<'_> {
             .iter()
             .zip(starts)
             .filter_map(|(range, start)| Some((range, start?.max(range.earliest))));
-        let read = async |name, readings: Vec<_>, rate| {
+        let read = async |name, readings: Vec<_>, rate, is_again| {
             let ranges =
                 RangeReader::new(kafka, readings)?.watching_gaps(topic_snapshot.compacted_logs());
+            if is_again {
+                ranges.read_again();
+            }
+            // A dry run holds no key, so it has no second round.
+            if is_again || pipeline.writer.is_dry_run() {
+                ranges.trust_order();
+            }
             let pace = Pace {
                 rate,
                 progress: &|passed, total| (self.progress)(name, passed, total),
@@ -97,14 +105,25 @@ impl Replay<'_> {
             let pass = |range| Pass::Deletes { lease, unconsumed: consumed(range) };
             let readings =
                 ranges.clone().map(|(range, start)| (range, start..range.end, pass(range)));
-            read("deletes", readings.collect(), None).await?;
+            read("deletes", readings.collect(), None, false).await?;
         }
         if !self.writes_rows {
             return Ok(());
         }
         // A merge needs every earlier record of its key, so the rest is left to the consumers.
         let readings = ranges.map(|(range, start)| (range, start..consumed(range), Pass::Whole));
-        read("rows", readings.collect(), self.rate).await
+        let readings: Vec<_> = readings.collect();
+        read("rows", readings.clone(), self.rate, false).await?;
+        // Otherwise a moved key's earlier record may be unread, and the consumers see to that key.
+        let all = &topic_snapshot.partition_ranges;
+        let has_read_all =
+            self.from == ReplayStart::Earliest && all.iter().all(|it| consumed(it) == it.end);
+        if has_read_all && !pipeline.writer.is_dry_run() {
+            let topics: Vec<_> = topic_snapshot.topics().collect();
+            let again = async || read("moved keys", readings.clone(), self.rate, true).await;
+            while_keys_wait(pipeline.view(), &topics, again).await?;
+        }
+        Ok(())
     }
 
     async fn starts(&self, topic_snapshot: &TopicSnapshot) -> Result<Vec<Option<u64>>> {

@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use super::summary::Summary;
 use crate::runtime::metrics::{Server, label};
 
-const OUTCOMES: [&str; 5] = ["written", "deleted", "stale", "passed_over", "bad"];
+const OUTCOMES: [&str; 6] = ["written", "deleted", "stale", "passed_over", "bad", "held"];
 
 /// The metrics of one projection. Creating them registers every counter at zero.
 pub(crate) struct Meter {
-    records: [Counter; 5],
-    live_records: [Counter; 5],
+    records: [Counter; 6],
+    live_records: [Counter; 6],
     source_delay: Histogram,
     batch_duration: Histogram,
     redis_duration: Histogram,
@@ -66,8 +66,8 @@ impl Meter {
         if summary.records == 0 {
             return;
         }
-        let Summary { written, deleted, stale, passed_over, bad, .. } = *summary;
-        let counts = [written, deleted, stale, passed_over, bad];
+        let Summary { written, deleted, stale, passed_over, bad, held, .. } = *summary;
+        let counts = [written, deleted, stale, passed_over, bad, held];
         for counters in [&self.records].into_iter().chain(is_live.then_some(&self.live_records)) {
             for (counter, count) in counters.iter().zip(counts) {
                 counter.increment(count);

@@ -8,6 +8,7 @@ pub(crate) mod decode;
 pub(crate) mod feed;
 pub(crate) mod meter;
 pub(crate) mod resolve;
+pub(crate) mod rounds;
 pub(crate) mod summary;
 pub(crate) mod tally;
 pub(crate) mod write;
@@ -19,11 +20,15 @@ use anyhow::Result;
 use self::decode::Incoming;
 use self::feed::{Feed, PendingChunks};
 use self::meter::Meter;
+use self::summary::Summary;
 use self::tally::Tally;
 use self::write::bad_records::OnBad;
 use self::write::row_writer::RowWriter;
 use self::write::scheduler::write_all;
 use crate::view::View;
+use crate::view::metadata::floor::Floor;
+use crate::view::metadata::hold::HoldReason;
+use crate::view::topic::Topic;
 
 /// The settings of one run of records into a view. Clones count into the same tally.
 #[derive(Clone)]
@@ -48,6 +53,26 @@ impl Pipeline {
     /// counted again, and bad ones are left to the consumer.
     pub(crate) fn for_second_reading(&self) -> Self {
         Self { on_bad: OnBad::Report, tally: Arc::default(), ..self.clone() }
+    }
+
+    /// Counts the held keys and the incomplete entities of `topics`, at the end of a run.
+    pub(crate) async fn count_problems(&self, topics: impl Iterator<Item = &Topic>) -> Result<()> {
+        let mut counted = Vec::new();
+        for topic in topics {
+            if counted.contains(&topic.newest()) {
+                continue;
+            }
+            counted.push(topic.newest());
+            let floors = self.view().floors_of(topic).await?;
+            self.view().tell_floors(topic, &floors);
+            let held = |floor: &Floor| floor.holds.stuck() - floor.holds.of(HoldReason::Skipped);
+            self.tally.add(Summary {
+                held_keys: floors.iter().map(held).max().unwrap_or(0),
+                incomplete: floors.iter().any(|floor| floor.loss.is_some()).into(),
+                ..Summary::default()
+            });
+        }
+        Ok(())
     }
 
     /// Opens a feed whose records are written to the view.

@@ -21,6 +21,13 @@ pub struct Summary {
     pub passed_over: u64,
     /// Bad records.
     pub bad: u64,
+    /// Changes that were not applied, because their key is held.
+    pub held: u64,
+    /// The keys that are held when a run reaches its end. A key that only had a bad record passed
+    /// over does not count here.
+    pub held_keys: u64,
+    /// The entities that are incomplete when a run reaches its end.
+    pub incomplete: u64,
     /// Partitions that are stopped.
     pub stopped: u64,
     /// How often a partition was read again, because Redis had lost some of its writes.
@@ -35,6 +42,9 @@ impl AddAssign for Summary {
         self.stale += more.stale;
         self.passed_over += more.passed_over;
         self.bad += more.bad;
+        self.held += more.held;
+        self.held_keys += more.held_keys;
+        self.incomplete += more.incomplete;
         self.stopped += more.stopped;
         self.rewinds += more.rewinds;
     }
@@ -47,6 +57,10 @@ impl fmt::Display for Summary {
             formatter,
             "{records} records: {written} written, {deleted} deleted, {stale} stale, \
              {passed_over} passed over, {bad} bad"
-        )
+        )?;
+        if self.held > 0 {
+            write!(formatter, ", {} held", self.held)?;
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use ifnewer_store::{ChangeVersion, Version};
+use ifnewer_store::ChangeVersion;
 
 use super::decode::chunk::Kind;
 use super::meter::Meter;
@@ -14,6 +14,7 @@ use super::summary::Summary;
 use crate::config::lifetime::own_time_ms;
 use crate::runtime::clock::age;
 use crate::runtime::lock;
+use crate::view::metadata::hold::HoldReason;
 use crate::view::partition::{Partition, Pass};
 
 /// The outcome of one change, as an observer gets it.
@@ -54,7 +55,6 @@ impl Tally {
     pub(crate) fn add_batch(&self, batch: &Batch<'_>, took: Duration) {
         lock(&self.repeat_signs).learn(batch);
         let mut summary = batch.summary;
-        let mut ties = Vec::new();
         for step in &batch.steps {
             match step.outcome {
                 Some(ChangeOutcome::Written) => summary.written += 1,
@@ -63,19 +63,12 @@ impl Tally {
                 {
                     summary.deleted += 1
                 }
-                Some(ChangeOutcome::Renewed | ChangeOutcome::Restated)
-                    if step.partition.pass == Pass::Whole =>
-                {
-                    summary.stale += 1
+                Some(ChangeOutcome::Held(reason)) if reason != HoldReason::Waiting => {
+                    summary.held += 1
                 }
-                Some(ChangeOutcome::Stale(stored)) if step.partition.pass == Pass::Whole => {
-                    summary.stale += 1;
-                    if let Version::Change(stored) = stored
-                        && step.item.origin.ties_with(&stored)
-                    {
-                        ties.push(step);
-                    }
-                }
+                Some(
+                    ChangeOutcome::Renewed | ChangeOutcome::Restated | ChangeOutcome::Stale(_),
+                ) if step.partition.is_responsible_for(step.record.offset) => summary.stale += 1,
                 _ => {}
             }
             if let Some(observer) = &self.observer {
@@ -98,16 +91,6 @@ impl Tally {
                     outcome,
                 });
             }
-        }
-        if let Some(first) = ties.first() {
-            tracing::warn!(
-                "{} changes tie with a stored one from another partition or topic, and were \
-                 refused; the first is at {} offset {}. Unless they are copies, snapshot their \
-                 rows again",
-                ties.len(),
-                first.partition,
-                first.record.offset
-            );
         }
         if let Some(meter) = &self.meter {
             let is_live = batch.partitions().all(Partition::is_live);

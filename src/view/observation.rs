@@ -61,13 +61,20 @@ impl View {
                     recovery.settled_partitions = topic.settled_partitions();
                 }
             }
-            let before = topic.set_floors(floors.clone());
-            self.log_changes(topic, &before, &floors);
+            self.tell_floors(topic, &floors);
         }
         Ok(())
     }
 
-    fn log_changes(&self, topic: &Topic, before: &[Floor], now: &[Floor]) {
+    /// Reads the floor of each key version that `topic` writes, oldest first.
+    pub(crate) async fn floors_of(&self, topic: &Topic) -> Result<Vec<Floor>> {
+        let keyspaces: Vec<_> = topic.written().map(|(keyspace, _)| keyspace).collect();
+        Floor::read_all(self.metadata(), &keyspaces).await
+    }
+
+    /// Gives `topic` its floors, and logs what has changed since the last time.
+    pub(crate) fn tell_floors(&self, topic: &Topic, now: &[Floor]) {
+        let before = &topic.set_floors(now.to_vec())[..];
         let advice = &self.projection.advice;
         let target = || self.projection.target_of(&topic.name);
         let [lost_before, lost_now] =

@@ -33,6 +33,12 @@ pub(crate) enum Pass {
         /// From this offset on, rows are left for the consumers to delete.
         unconsumed: u64,
     },
+    /// This pass writes the whole rows and deletes of new records, while another reading of the
+    /// partition is busy with old ones. That reading comes to all of these records later.
+    Ahead {
+        /// The shortest time to live of its tombstones.
+        lease: Duration,
+    },
 }
 
 impl Pass {
@@ -51,6 +57,12 @@ pub(crate) struct Partition {
     pub start: u64,
     pub pass: Pass,
     confirmed: AtomicU64,
+    /// Before this offset, no other partition has an unread earlier record of a record's key.
+    ordered_until: AtomicU64,
+    /// An earlier reading has written, held or passed over every record before this offset.
+    handled_until: AtomicU64,
+    /// The offsets of the first and the last TRUNCATE whose rows have yet to be swept.
+    unswept: Mutex<Option<(u64, u64)>>,
     /// Every unread record was appended after this time.
     fresh_ms: AtomicI64,
     /// Like `fresh_ms`, but it stays 0 until this reading has itself reached such a time.
@@ -83,6 +95,9 @@ impl Partition {
             start,
             pass,
             confirmed: start.into(),
+            ordered_until: 0.into(),
+            handled_until: 0.into(),
+            unswept: Mutex::default(),
             fresh_ms: 0.into(),
             reached_ms: 0.into(),
             recovery: Mutex::default(),
@@ -117,6 +132,8 @@ impl Partition {
             next.take_up(claim.clone(), *lock(checkpoint), self.recovery().clone(), *is_compacted);
         }
         next.freshen(self.fresh_ms());
+        next.set_handled_until(self.handled_until());
+        *lock(&next.unswept) = self.unswept();
         next
     }
 
@@ -200,10 +217,60 @@ impl Partition {
         self.claim().is_some_and(Claim::is_void)
     }
 
-    /// Whether compaction may have removed what the record at `offset` was once merged onto.
-    pub(crate) fn may_have_lost_base(&self, offset: u64) -> bool {
-        self.checkpoint_state.get().is_some_and(|checkpoint_state| checkpoint_state.is_compacted)
-            && self.recovery().rebuild_until.is_some_and(|until| offset < until)
+    /// Whether it is the reading of a group member, and not of a command or a backfill.
+    pub(crate) fn is_members(&self) -> bool {
+        self.claim().is_some() && !self.is_filling()
+    }
+
+    /// Whether every other partition's earlier records have been read before the one at `offset`.
+    pub(crate) fn is_ordered(&self, offset: u64) -> bool {
+        offset < self.ordered_until.load(Relaxed)
+    }
+
+    pub(crate) fn set_ordered_until(&self, offset: u64) {
+        self.ordered_until.store(offset, Relaxed);
+    }
+
+    pub(crate) fn handled_until(&self) -> u64 {
+        self.handled_until.load(Relaxed)
+    }
+
+    pub(crate) fn set_handled_until(&self, offset: u64) {
+        self.handled_until.fetch_max(offset, Relaxed);
+    }
+
+    /// Whether the record at `offset` is counted, and handled if it is bad. Other records are left
+    /// to another reading.
+    pub(crate) fn is_responsible_for(&self, offset: u64) -> bool {
+        self.pass == Pass::Whole && offset >= self.handled_until()
+    }
+
+    /// Leaves the sweep of the TRUNCATE at `offset` to a task, while later records are written.
+    pub(crate) fn defer_sweep(&self, offset: u64) {
+        let mut unswept = lock(&self.unswept);
+        let (first, last) = unswept.unwrap_or((offset, offset));
+        *unswept = Some((first.min(offset), last.max(offset)));
+    }
+
+    pub(crate) fn unswept(&self) -> Option<(u64, u64)> {
+        *lock(&self.unswept)
+    }
+
+    /// Records the end of a sweep that began after the TRUNCATE at `offset`.
+    pub(crate) fn finish_sweep(&self, offset: u64) {
+        let mut unswept = lock(&self.unswept);
+        *unswept = unswept.filter(|&(_, last)| last > offset).map(|(_, last)| (offset + 1, last));
+    }
+
+    /// The offset up to which its checkpoint may move.
+    pub(crate) fn finished_until(&self) -> u64 {
+        if self.pass != Pass::Whole {
+            return self.start;
+        }
+        // A TRUNCATE is noted before its offset is confirmed, so the two are read in this order.
+        let confirmed = self.confirmed();
+        let swept_until = self.unswept().map_or(confirmed, |(first, _)| first.min(confirmed));
+        swept_until.max(self.handled_until())
     }
 
     pub(crate) fn recovery(&self) -> MutexGuard<'_, RecoveryState> {
@@ -266,7 +333,9 @@ impl Partition {
     pub(crate) fn tombstone_ttl(&self) -> Duration {
         match self.pass {
             Pass::Whole => self.topic.tombstone_ttl(),
-            Pass::Deletes { lease, .. } => self.topic.tombstone_ttl().max(lease),
+            Pass::Deletes { lease, .. } | Pass::Ahead { lease } => {
+                self.topic.tombstone_ttl().max(lease)
+            }
         }
     }
 

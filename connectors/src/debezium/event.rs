@@ -135,6 +135,11 @@ impl<'a> Event<'a> {
         self.op == Op::Create && record.header("__debezium.oldkey").is_some()
     }
 
+    /// Whether this is the delete that Debezium makes of an update of the record's key.
+    pub(super) fn precedes_key_change(&self, record: &Record<'_>) -> bool {
+        self.op == Op::Delete && record.header("__debezium.newkey").is_some()
+    }
+
     pub(super) fn snapshot_edge(&self) -> Option<SnapshotEdge> {
         match self.source.snapshot.text().filter(|_| self.op == Op::Read)? {
             "first" | "first_in_data_collection" => Some(SnapshotEdge::First),

@@ -201,7 +201,7 @@ impl ChangeEmitter {
             })
         };
         if let Some(former) = ids.former {
-            emit(change(former, Action::Delete)?);
+            emit(Change { has_new_id: true, ..change(former, Action::Delete)? });
         }
         if let Some(id) = ids.current {
             let action = match (event.op, event.after) {
@@ -227,7 +227,8 @@ impl ChangeEmitter {
             let may_share_key =
                 ids.former.is_some() || defers_keys && event.follows_key_change(record);
             let needs_free_id = may_share_key && place.position() != Position::None;
-            emit(Change { needs_free_id, ..change(id, action)? });
+            let has_new_id = event.precedes_key_change(record);
+            emit(Change { needs_free_id, has_new_id, ..change(id, action)? });
         }
         if let Some(edge) = event.snapshot_edge() {
             emit(Change::new("", place, Action::Snapshot(edge)));

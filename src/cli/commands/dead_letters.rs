@@ -52,7 +52,7 @@ pub(crate) fn execute(app: &App, command: &Command) -> Result<bool> {
             data["refused"] = refused.into();
             about
                 .print(&data, format_args!("{summary}; {refused} refused"))
-                .map(|()| refused == 0 && summary.bad == 0)
+                .map(|()| refused == 0 && summary.bad + summary.held == 0)
         }
     }
 }

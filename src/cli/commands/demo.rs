@@ -125,7 +125,7 @@ fn show(out: &mut impl Write, reports: &[ChangeReport]) -> Result<()> {
             ChangeOutcome::Stale(Version::Change(held)) if origin.is_repeat_before(held) => {
                 ("REFUSED", format!("a repeat, older than offset {}", held.offset()))
             }
-            ChangeOutcome::Stale(_) | ChangeOutcome::Restated => {
+            ChangeOutcome::Stale(_) | ChangeOutcome::Restated | ChangeOutcome::Held(_) => {
                 ("REFUSED", "the key holds a later record".into())
             }
         };

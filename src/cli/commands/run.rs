@@ -37,6 +37,8 @@ pub(crate) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
             summary.stopped
         );
         app.shutdown.check()?;
+        ensure!(summary.held_keys == 0, "{} of the keys are held", summary.held_keys);
+        ensure!(summary.incomplete == 0, "{} of the entities are incomplete", summary.incomplete);
     }
     Ok(true)
 }

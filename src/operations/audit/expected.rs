@@ -10,8 +10,8 @@ use ifnewer_store::Keyspace;
 use super::compare::Comparison;
 use super::spill::{Share, Spill, Spilled, hash};
 use crate::pipeline::decode::chunk::Item;
-use crate::pipeline::resolve::key_state::Refusal;
 use crate::pipeline::resolve::key_state::{ChangeOutcome, Input, KeyState};
+use crate::pipeline::resolve::refusal::Refusal;
 use crate::pipeline::write::row_writer::RowWriter;
 use crate::pipeline::write::sweep::Sweeper;
 use crate::view::metadata::floor::Floor;
@@ -120,6 +120,7 @@ impl<'s> Expectation<'s> {
             floor: Some(floor),
             renews: false,
             rewrites: false,
+            former_row: None,
         };
         let is_unknown = match state.apply(input, &self.connector) {
             Ok(ChangeOutcome::Stale(_)) => {

@@ -75,6 +75,7 @@ impl Spilled<'_> {
             table,
             follows_origin: false,
             needs_free_id: false,
+            keeps_row: false,
             needs_predecessor,
         })
     }
@@ -93,6 +94,7 @@ impl Spill {
         while let Some((chunk, _window)) = pending_chunks.recv().await {
             let mut batch = Batch::admit(std::iter::once(&chunk));
             check_schemas(&view, &mut batch).await?;
+            batch.drop_bad_records();
             lock(&spill).add(&batch).context("cannot write to the temporary folder (TMPDIR)")?;
         }
         Ok(())

@@ -141,6 +141,7 @@ impl Sample {
         timeout(PATIENCE, check_schemas(view, &mut batch))
             .await
             .context("Redis does not answer")??;
+        batch.drop_bad_records();
         self.records += 1;
         self.has_change |= !batch.steps.is_empty();
         if let Some(fault) = batch.faults.first() {

@@ -17,6 +17,7 @@ use crate::group::mapping_writers::{mask_other_entities, register_file};
 use crate::pipeline::Pipeline;
 use crate::pipeline::decode::owned_record::OwnedRecord;
 use crate::pipeline::feed::Feed;
+use crate::pipeline::rounds::while_keys_wait;
 use crate::runtime::retry::PATIENCE;
 use crate::runtime::shutdown::Shutdown;
 use crate::view::key_versions;
@@ -43,18 +44,52 @@ pub(crate) async fn consume(
         register_file(&pipeline.writer, &topic, &[]).await?;
     }
     mask_other_entities(&pipeline.writer, &BTreeSet::new()).await?;
-    read_into(pipeline.feed()?, path, pipeline, u64::MAX, shutdown).await
+    // A pipe can be read only once, so its order is taken for the order of the changes.
+    let round = if path.is_file() { Round::First } else { Round::Only };
+    let read = read_round(pipeline.feed()?, path, pipeline, u64::MAX, round, shutdown).await?;
+    let partitions = read.partitions();
+    let topics: Vec<_> = partitions.iter().map(|partition| &*partition.topic).collect();
+    if round == Round::First && partitions.iter().all(|partition| partition.is_active()) {
+        let again = async || {
+            read_round(pipeline.feed()?, path, pipeline, u64::MAX, Round::Again, shutdown)
+                .await
+                .map(drop)
+        };
+        while_keys_wait(view, &topics, again).await?;
+    }
+    pipeline.count_problems(topics.into_iter()).await?;
+    Ok(read.unmatched_topic())
+}
+
+/// Which reading of a file this is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    Only,
+    First,
+    /// It applies the changes of keys that have waited for another partition.
+    Again,
 }
 
 /// Reads at most `limit` records into `feed`. If the file has records but none for this projection,
 /// it returns one of their topics.
 pub(crate) async fn read_into(
-    mut feed: Feed<OwnedRecord>,
+    feed: Feed<OwnedRecord>,
     path: &Path,
     pipeline: &Pipeline,
     limit: u64,
     shutdown: &Shutdown,
 ) -> Result<Option<String>> {
+    Ok(read_round(feed, path, pipeline, limit, Round::Only, shutdown).await?.unmatched_topic())
+}
+
+async fn read_round<'p>(
+    mut feed: Feed<OwnedRecord>,
+    path: &Path,
+    pipeline: &'p Pipeline,
+    limit: u64,
+    round: Round,
+    shutdown: &Shutdown,
+) -> Result<Partitions<'p>> {
     let cannot_read = || format!("cannot read {}", path.display());
     let file: Box<dyn Read> = if path.metadata().with_context(cannot_read)?.is_file() {
         Box::new(File::open(path).with_context(cannot_read)?)
@@ -63,7 +98,7 @@ pub(crate) async fn read_into(
     };
     let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
     let mut partitions =
-        Partitions { pipeline, file_id: None, known: HashMap::new(), other_topic: None };
+        Partitions { pipeline, round, file_id: None, known: HashMap::new(), other_topic: None };
     let read = read_lines(
         &mut BufReader::with_capacity(BLOCK_BYTES, text),
         &mut feed,
@@ -74,10 +109,8 @@ pub(crate) async fn read_into(
     shutdown.check()?;
     feed.finish().await?;
     read.with_context(|| path.display().to_string())?;
-    pipeline.tally.add_stopped(
-        partitions.known.values().flat_map(HashMap::values).map(|partition| &**partition),
-    );
-    Ok(partitions.other_topic.filter(|_| partitions.known.is_empty()))
+    pipeline.tally.add_stopped(partitions.partitions().into_iter());
+    Ok(partitions)
 }
 
 async fn read_lines(
@@ -126,6 +159,7 @@ async fn read_lines(
 
 struct Partitions<'a> {
     pipeline: &'a Pipeline,
+    round: Round,
     /// A file is its own log. Its first record identifies it, so the file may be renamed or grow.
     file_id: Option<u64>,
     known: HashMap<String, HashMap<u32, Arc<Partition>>>,
@@ -133,6 +167,14 @@ struct Partitions<'a> {
 }
 
 impl Partitions<'_> {
+    fn partitions(&self) -> Vec<&Partition> {
+        self.known.values().flat_map(HashMap::values).map(|partition| &**partition).collect()
+    }
+
+    fn unmatched_topic(&self) -> Option<String> {
+        self.other_topic.clone().filter(|_| self.known.is_empty())
+    }
+
     async fn of(&mut self, line: &OwnedRecord) -> Result<Option<Arc<Partition>>> {
         let file_id = *self.file_id.get_or_insert_with(|| {
             let OwnedRecord { topic, partition, offset, ts, key, payload, .. } = line;
@@ -163,7 +205,14 @@ impl Partitions<'_> {
             )?,
         };
         let partition = Partition::new(topic, line.partition.cast_signed(), 0, Pass::Whole);
-        register_file(&self.pipeline.writer, &partition.topic, &[(partition.log, 0)]).await?;
+        if self.round != Round::First {
+            partition.set_ordered_until(u64::MAX);
+        }
+        if self.round == Round::Again {
+            partition.set_handled_until(u64::MAX);
+        } else {
+            register_file(&self.pipeline.writer, &partition.topic, &[(partition.log, 0)]).await?;
+        }
         Ok(Some(partitions.entry(line.partition).or_insert(partition).clone()))
     }
 }

@@ -38,11 +38,10 @@ pub(crate) struct Decoded {
     pub timestamp_ms: i64,
     pub(crate) items: Range<usize>,
     pub(crate) role: Role,
-    /// The hash of the record's key, if it has one. Only a delete, a merge and a bad record need
-    /// it.
+    /// The hash of the record's key, if it has one.
     pub key_hash: Option<u64>,
     /// Why the record is bad.
-    pub(crate) fault: Option<Box<str>>,
+    pub(crate) fault: Option<Box<BadRecord>>,
     /// Kept for the dead-letter topic, if the record is bad or may turn out to be.
     pub(crate) original: Option<Box<OwnedRecord>>,
     /// What the record shows that its decoder did not know. The writer must check this before it
@@ -50,11 +49,19 @@ pub(crate) struct Decoded {
     pub(crate) schema_news: Box<[SchemaNews]>,
 }
 
+/// A record that could not be decoded or mapped.
+pub(crate) struct BadRecord {
+    pub cause: String,
+    /// The id of its row, if the record shows that.
+    pub id: Option<String>,
+}
+
 /// A null that directly follows the delete event of its key is skipped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     Delete,
     Null,
+    Truncate,
     Other,
 }
 
@@ -80,6 +87,8 @@ pub(crate) struct Item {
     pub follows_origin: bool,
     pub needs_predecessor: bool,
     pub needs_free_id: bool,
+    /// A delete whose row is kept for the change that gives it a new primary key.
+    pub keeps_row: bool,
     /// A delete of an old key that must wait until the new key has the row.
     pub follows_row: bool,
 }
@@ -98,9 +107,16 @@ impl Item {
     pub(crate) fn is_simple(&self) -> bool {
         match self.kind {
             Kind::Put => !self.needs_free_id,
-            Kind::Delete => !self.follows_origin && !self.is_unversioned_delete(),
+            Kind::Delete => {
+                !self.follows_origin && !self.is_unversioned_delete() && !self.keeps_row
+            }
             _ => false,
         }
+    }
+
+    /// Whether it is a partial change of a row that had another primary key until now.
+    pub(crate) fn needs_former_row(&self) -> bool {
+        self.needs_free_id && self.kind == Kind::Merge(Merge::Columns)
     }
 
     pub(crate) fn is_unversioned_delete(&self) -> bool {

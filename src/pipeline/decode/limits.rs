@@ -27,6 +27,10 @@ pub(crate) fn check_change(id: &str, value: &str) -> Result<(), DecodeError> {
     }
 }
 
+pub(crate) fn is_usable_id(id: &str) -> bool {
+    !id.is_empty() && id.len() <= MAX_ID_BYTES
+}
+
 fn is_too_deep(json: &[u8]) -> bool {
     // Few values have that many brackets at all.
     if memchr::memchr2_iter(b'{', b'[', json).nth(MAX_DEPTH).is_none() {

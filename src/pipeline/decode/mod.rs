@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow};
 use ifnewer_connectors::{Action, Connector, DecodeError, Mapping, Record};
 use rayon::prelude::*;
 
-use self::chunk::{Chunk, Decoded, Role};
+use self::chunk::{BadRecord, Chunk, Decoded, Role};
 use self::owned_record::OwnedRecord;
 use self::shaping::Shaping;
 use crate::config::projection::OnError;
@@ -150,51 +150,77 @@ impl Worker {
         let text_len = chunk.text.len();
         let mut role = Role::Other;
         let mut refusal = None;
+        let mut refused_id = None;
         let result = limits::check_record(record).and_then(|()| {
             connector.decode(record, &mut |change| {
                 match change.action {
                     Action::Delete => role = Role::Delete,
                     Action::Null => role = Role::Null,
+                    Action::Truncate { .. } => role = Role::Truncate,
                     _ => {}
                 }
                 if let Err(error) = shaping.push(&change, mappings, chunk) {
                     refusal = Some(error);
+                    refused_id = Some(change.id.to_owned());
                 }
             })
         });
-        let fault: Option<Box<str>> = match result.err().or(refusal) {
+        let fault = match result.err().or(refusal) {
             None => None,
             Some(DecodeError::Unavailable(what)) => return Err(what),
             Some(DecodeError::Bad(cause)) => {
                 shaping.news.clear();
                 chunk.items.truncate(first);
                 chunk.text.truncate(text_len);
-                role = if record.value.is_none() { Role::Null } else { Role::Other };
-                // A pass of deletes leaves the bad record to the pass that follows.
-                (partition.pass == Pass::Whole).then(|| cause.into())
+                role = match role {
+                    Role::Truncate => role,
+                    _ if record.value.is_none() => Role::Null,
+                    _ => Role::Other,
+                };
+                // The other passes leave a bad record to the pass of whole records.
+                (partition.pass == Pass::Whole).then(|| {
+                    let id = refused_id.or_else(|| id_of_key(&mut **connector, record));
+                    Box::new(BadRecord { cause, id: id.filter(|id| limits::is_usable_id(id)) })
+                })
             }
         };
+        // Only the reading that keeps the records' order can judge what is new.
+        if matches!(partition.pass, Pass::Ahead { .. }) && !shaping.news.is_empty() {
+            shaping.news.clear();
+            chunk.items.truncate(first);
+        }
         let schema_news = shaping.news.into_boxed_slice();
         let may_be_bad = fault.is_some()
             || !schema_news.is_empty()
             || chunk.items[first..].iter().any(|placed| !placed.item.is_simple());
-        let key = record.key.filter(|_| may_be_bad || role != Role::Other);
         let is_kept = may_be_bad && projection.settings.on_error == OnError::DeadLetter;
         let original = is_kept.then(|| Box::new(OwnedRecord::copy_of(record)));
         chunk.other_bytes += schema_news.iter().map(SchemaNews::size).sum::<usize>();
         chunk.other_bytes += MERGE_BYTES
             * chunk.items[first..].iter().filter(|placed| placed.item.is_merge()).count();
         chunk.other_bytes += original.as_ref().map_or(0, |original| original.size())
-            + fault.as_deref().map_or(0, str::len);
+            + fault
+                .as_ref()
+                .map_or(0, |bad| bad.cause.len() + bad.id.as_ref().map_or(0, String::len));
         Ok(Decoded {
             offset: record.offset,
             timestamp_ms: record.timestamp_ms,
             items: first..chunk.items.len(),
             role,
-            key_hash: key.map(xxhash_rust::xxh3::xxh3_64),
+            key_hash: record.key.map(xxhash_rust::xxh3::xxh3_64),
             fault,
             original,
             schema_news,
         })
     }
+}
+
+/// The id that the key of `record` gives by itself, as it does in a Kafka tombstone.
+fn id_of_key(connector: &mut dyn Connector, record: &Record<'_>) -> Option<String> {
+    let mut id = None;
+    if connector.key_is_id() {
+        let tombstone = Record { value: None, ..*record };
+        connector.decode(&tombstone, &mut |change| id = Some(change.id.to_owned())).ok()?;
+    }
+    id
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use ifnewer_connectors::{Action, Change, Database, DecodeError, Mapped, Mapping, Record};
-use ifnewer_store::{ChangeVersion, Version};
+use ifnewer_store::{ChangeVersion, Position, Version};
 
 use super::chunk::{Chunk, Item, Kind, Placed};
 use super::{attribute, limits};
@@ -44,7 +44,8 @@ impl Shaping<'_> {
             }
             let defer = || partition.defers(output.key_version.number, offset);
             // A pass of deletes stores no columns.
-            let known = (partition.pass == Pass::Whole).then(|| &self.schemas[index].columns);
+            let stores_columns = !matches!(partition.pass, Pass::Deletes { .. });
+            let known = stores_columns.then(|| &self.schemas[index].columns);
             let database = || Database::of(origin_of(change, self.record).position());
             let mapping = mappings[output.mapping].as_mut();
             let applied = mapping.map(|mapping| mapping.apply(change.action, known, database()));
@@ -70,8 +71,11 @@ impl Shaping<'_> {
             if item.is_merge() && defer() {
                 continue;
             }
+            if item.is_merge() && !self.schemas[index].has_merges {
+                self.news.push(SchemaNews::Merge);
+            }
             if matches!(item.kind, Kind::Delete | Kind::Truncate { .. }) {
-                removal = Some(Item { follows_origin: false, ..item });
+                removal = Some(Item { follows_origin: false, keeps_row: false, ..item });
             } else if has_own_expiry && item.kind == Kind::Put {
                 // The old key could outlive the row, and a fallback would then find it.
                 let follows_row = !item.has_expired(now_ms());
@@ -133,7 +137,15 @@ impl Shaping<'_> {
         let follows_origin = change.origin.is_some() && change.action == Action::Delete;
         let expires_at_ms =
             mapped.expires_at_ms.or_else(|| projection.settings.expiry_ms(change.id, &origin));
+        let keeps_row = change.has_new_id
+            && kind == Kind::Delete
+            && matches!(origin.position(), Position::Wal { .. })
+            && !projection.settings.is_cache();
         let (kind, value) = match (partition.pass, kind) {
+            (Pass::Ahead { .. }, Kind::Put | Kind::Delete) if !change.has_new_id => (kind, value),
+            (Pass::Ahead { .. }, _) => return Ok(None),
+            // A rebuild must write this row once more, so that its new key can take it.
+            (Pass::Deletes { unconsumed: u64::MAX, .. }, _) if keeps_row => return Ok(None),
             (pass, Kind::Truncate { .. }) if pass.is_ahead(record.offset) => return Ok(None),
             (Pass::Whole, _) | (_, Kind::Delete | Kind::Truncate { .. }) => (kind, value),
             (_, Kind::Put | Kind::Merge(_))
@@ -154,6 +166,7 @@ impl Shaping<'_> {
             follows_origin,
             needs_predecessor,
             needs_free_id: change.needs_free_id,
+            keeps_row: keeps_row && partition.pass == Pass::Whole,
             follows_row: false,
         };
         Ok(Some((item, value)))

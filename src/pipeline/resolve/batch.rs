@@ -9,10 +9,12 @@ use foldhash::{HashMap, HashSet};
 use ifnewer_connectors::Merge;
 use ifnewer_store::{ChangeVersion, Conflict, Keyspace};
 
-use super::key_state::{ChangeOutcome, KeyState, Refusal};
+use super::key_state::{ChangeOutcome, KeyState};
+use super::refusal::Refusal;
 use crate::pipeline::decode::chunk::{Chunk, Decoded, Item, Kind, Role, Run};
 use crate::pipeline::summary::Summary;
 use crate::view::metadata::floor::Floor;
+use crate::view::metadata::hold::{HoldReason, Unapplied, UnappliedRole};
 use crate::view::partition::{Partition, Pass};
 
 /// One change.
@@ -28,6 +30,10 @@ pub(crate) struct Step<'a> {
     pub(crate) has_tied: bool,
     held_until_ms: Option<i64>,
     pub(crate) outcome: Option<ChangeOutcome>,
+    /// Why its key must be held, until that has been stored.
+    pub(crate) held: Option<Box<(Unapplied, Refusal)>>,
+    /// It is stale, because its key has had a later record from another partition.
+    pub(crate) is_overtaken: bool,
     /// The result of a merge. It is kept only if there is an observer.
     pub(crate) merged: Option<Box<str>>,
     /// The next step of the same key.
@@ -77,6 +83,20 @@ impl<'a> Step<'a> {
     pub(crate) fn tombstone_ttl(&self, now_ms: i64) -> Duration {
         let held_ms = self.held_until_ms.and_then(|until| u64::try_from(until - now_ms).ok());
         self.partition.tombstone_ttl().max(Duration::from_millis(held_ms.unwrap_or(0)))
+    }
+
+    pub(crate) fn hold(&mut self, unapplied: Unapplied, refusal: Refusal) {
+        self.outcome = Some(ChangeOutcome::Held(unapplied.reason));
+        self.held = Some(Box::new((unapplied, refusal)));
+    }
+
+    /// Whether the key now has this change, or a later one.
+    pub(crate) fn is_settled(&self) -> bool {
+        match self.outcome {
+            None | Some(ChangeOutcome::Held(_)) => false,
+            Some(ChangeOutcome::Stale(_)) => !self.partition.pass.is_ahead(self.record.offset),
+            Some(_) => true,
+        }
     }
 
     pub(crate) fn fault(&self, refusal: Refusal) -> Fault<'a> {
@@ -130,8 +150,8 @@ pub(crate) struct Chain {
     pub last: usize,
     /// The stored version alone is not enough to apply the steps.
     pub needs_stored: bool,
-    /// One of the steps that is a merge, if any is.
-    pub merge: Option<usize>,
+    /// A step passes the stored value on, so that value must have had every earlier record.
+    pub needs_base: bool,
 }
 
 impl<'a> Batch<'a> {
@@ -162,7 +182,6 @@ impl<'a> Batch<'a> {
         records: Range<usize>,
     ) {
         let mut just_deleted = partition.just_deleted();
-        let counts = u64::from(partition.pass == Pass::Whole);
         for record in &chunk.records[records] {
             let follows_its_delete = record.role == Role::Null
                 && just_deleted.is_some()
@@ -171,16 +190,17 @@ impl<'a> Batch<'a> {
             if record.offset < partition.start {
                 continue;
             }
+            let counts = u64::from(partition.is_responsible_for(record.offset));
             self.summary.records += counts;
             if !record.schema_news.is_empty() && !follows_its_delete {
                 self.schema_news.push((partition, record));
             }
             match &record.fault {
-                Some(cause) if !follows_its_delete => {
+                Some(bad) if !follows_its_delete => {
                     self.faults.push(Fault {
                         partition,
                         record,
-                        refusal: Refusal::Bad(cause.to_string()),
+                        refusal: Refusal::Bad(bad.cause.clone()),
                     });
                 }
                 _ if follows_its_delete || record.items.is_empty() => {
@@ -197,6 +217,8 @@ impl<'a> Batch<'a> {
                         has_tied: false,
                         held_until_ms: None,
                         outcome: None,
+                        held: None,
+                        is_overtaken: false,
                         merged: None,
                         next: None,
                     }))
@@ -248,24 +270,31 @@ impl<'a> Batch<'a> {
         self.steps.len() < before
     }
 
-    /// Treats these records as bad, although they were decoded.
+    /// Treats these records as bad, although they were decoded. Their steps are still there.
     pub(crate) fn reject(&mut self, mut faults: Vec<Fault<'a>>) {
         // Each key version can find the same record bad.
         let mut records = HashSet::default();
         faults.retain(|fault| records.insert(std::ptr::from_ref(fault.record)));
         self.schema_news.retain(|(_, record)| !records.contains(&std::ptr::from_ref(*record)));
-        self.drop_records(&faults);
         self.faults.append(&mut faults);
     }
 
-    /// Drops only the steps of these bad records, and returns the number of records.
-    pub(crate) fn drop_records(&mut self, faults: &[Fault<'_>]) -> u64 {
+    /// Drops only the steps of these bad records, and returns them.
+    pub(crate) fn drop_records(&mut self, faults: &[Fault<'_>]) -> Vec<Step<'a>> {
         let records: HashSet<_> =
             faults.iter().map(|fault| std::ptr::from_ref(fault.record)).collect();
-        if !records.is_empty() {
-            self.steps.retain(|step| !records.contains(&std::ptr::from_ref(step.record)));
+        if records.is_empty() {
+            return Vec::new();
         }
-        records.len() as u64
+        let is_bad = |step: &mut Step<'_>| records.contains(&std::ptr::from_ref(step.record));
+        self.steps.extract_if(.., is_bad).collect()
+    }
+
+    /// Drops the steps of all `faults`, for a reader that only reports those.
+    pub(crate) fn drop_bad_records(&mut self) {
+        let faults = std::mem::take(&mut self.faults);
+        self.drop_records(&faults);
+        self.faults = faults;
     }
 
     pub(crate) fn reached(&self) -> Vec<Reached> {
@@ -306,8 +335,10 @@ impl<'a> Batch<'a> {
         self.floors.iter().find(|(own, _)| own == keyspace).map(|(_, floor)| floor.clone())
     }
 
-    /// Links the steps that have no outcome yet into one chain for each key.
-    pub(crate) fn chains(&mut self, all_need_stored: bool) -> Vec<Chain> {
+    /// Links the steps that have no outcome yet into one chain for each key, and says whether that
+    /// were all of them. A step that needs a former row waits until the steps before it are written.
+    pub(crate) fn chains(&mut self, all_need_stored: bool) -> (Vec<Chain>, bool) {
+        let mut has_moved_row = false;
         let mut chains: Vec<Chain> = Vec::with_capacity(self.steps.len());
         let mut by_key = HashMap::with_capacity(self.steps.len());
         for index in 0..self.steps.len() {
@@ -317,36 +348,55 @@ impl<'a> Batch<'a> {
             {
                 continue;
             }
+            if has_moved_row && step.item.needs_former_row() {
+                return (chains, false);
+            }
+            has_moved_row |= step.item.keeps_row || step.item.needs_former_row();
             step.next = None;
             let needs_stored = all_need_stored
                 || step.is_below_floor
                 || !step.item.is_simple()
                 || step.renews()
                 || step.has_tied;
-            let merge = step.item.is_merge().then_some(index);
+            let needs_base = step.item.is_merge() || step.item.keeps_row;
             let at = *by_key.entry(step.key).or_insert(chains.len());
             match chains.get_mut(at) {
                 Some(chain) => {
                     self.steps[chain.last].next = Some(index);
                     chain.last = index;
                     chain.needs_stored |= needs_stored;
-                    chain.merge = chain.merge.or(merge);
+                    chain.needs_base |= needs_base;
                 }
-                None => chains.push(Chain { first: index, last: index, needs_stored, merge }),
+                None => chains.push(Chain { first: index, last: index, needs_stored, needs_base }),
             }
         }
-        chains
+        (chains, true)
     }
 
-    /// Handles a key whose content cannot be ordered against its steps. That is a bad record,
-    /// unless the key version only receives removals.
-    pub(crate) fn refuse(&mut self, chain: &Chain, conflict: Conflict) {
+    /// The indexes of the steps of one key, in order.
+    pub(crate) fn steps_of(&self, chain: &Chain) -> Vec<usize> {
+        std::iter::successors(Some(chain.first), |&index| self.steps[index].next).collect()
+    }
+
+    /// Handles a key whose content cannot be ordered against its steps. Another program's data
+    /// holds the key. Anything else is a bad record, and so is that in a projection that `folds`.
+    pub(crate) fn refuse(&mut self, chain: &Chain, conflict: Conflict, folds: bool) {
         let step = &self.steps[chain.first];
-        let outcome = step.is_left_behind().then_some(ChangeOutcome::Stale(step.item.version));
-        if outcome.is_none() {
-            self.faults.push(step.fault(Refusal::Conflict(conflict)));
+        if step.is_left_behind() {
+            return self.settle(chain, Some(ChangeOutcome::Stale(step.item.version)));
         }
-        self.settle(chain, outcome);
+        if conflict != Conflict::Foreign || folds || step.partition.pass != Pass::Whole {
+            self.faults.push(step.fault(Refusal::Conflict(conflict)));
+            return self.settle(chain, None);
+        }
+        for index in self.steps_of(chain) {
+            let step = &mut self.steps[index];
+            let role =
+                if step.item.is_merge() { UnappliedRole::Follower } else { UnappliedRole::First };
+            let unapplied =
+                Unapplied { place: step.item.origin, reason: HoldReason::Foreign, role };
+            step.hold(unapplied, Refusal::Conflict(conflict));
+        }
     }
 
     /// Gives every step of a key this outcome. `None` clears their outcomes, so that they are tried
@@ -354,8 +404,10 @@ impl<'a> Batch<'a> {
     pub(crate) fn settle(&mut self, chain: &Chain, outcome: Option<ChangeOutcome>) {
         let mut at = Some(chain.first);
         while let Some(index) = at {
-            self.steps[index].outcome = outcome;
-            at = self.steps[index].next;
+            let step = &mut self.steps[index];
+            step.outcome = outcome;
+            step.held = None;
+            at = step.next;
         }
     }
 }

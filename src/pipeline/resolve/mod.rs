@@ -2,4 +2,5 @@
 
 pub(crate) mod batch;
 pub(crate) mod key_state;
+pub(crate) mod refusal;
 pub(crate) mod repeats;

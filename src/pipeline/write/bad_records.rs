@@ -1,17 +1,17 @@
 //! Skips a bad record, sends it to the dead-letter topic, or stops its partition.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{BoxFuture, join_all};
-use ifnewer_store::{ChangeVersion, Conflict};
+use ifnewer_store::Conflict;
 
+use super::holding;
 use crate::pipeline::Pipeline;
 use crate::pipeline::decode::owned_record::OwnedRecord;
 use crate::pipeline::resolve::batch::{Batch, Fault};
-use crate::pipeline::resolve::key_state::Refusal;
-use crate::runtime::lock;
+use crate::pipeline::resolve::refusal::Refusal;
 use crate::view::metadata::Metadata;
 use crate::view::partition::{Partition, Pass};
 use crate::view::partition_state::{PartitionEvent, PartitionState};
@@ -41,30 +41,28 @@ pub(crate) trait DeadLetterSink: Send + Sync {
     ) -> BoxFuture<'a, Result<()>>;
 }
 
-/// Bad records, by the hash of their key. Redis knows only the last one of each key, so this keeps
-/// those of the current batch, or those of all batches in a second reading.
-pub(crate) type Reported = foldhash::HashMap<u64, Vec<ChangeVersion>>;
-
-/// Skips each of the batch's bad records, or stops its partition there.
-pub(crate) async fn dispose(
-    pipeline: &Pipeline,
-    batch: &mut Batch<'_>,
-    reported: &Mutex<Reported>,
-) -> Result<()> {
-    let (mut faults, early): (Vec<_>, Vec<_>) =
+/// Skips each of the batch's bad records and holds its key, or stops its partition there.
+pub(crate) async fn dispose(pipeline: &Pipeline, batch: &mut Batch<'_>) -> Result<()> {
+    let (mut faults, others): (Vec<_>, Vec<_>) =
         batch.faults.drain(..).partition(|fault| fault.partition.pass == Pass::Whole);
-    // The pass of whole records that follows will find the same bad records.
-    batch.drop_records(&early);
+    // The pass of whole records will find the same bad records.
+    batch.drop_records(&others);
     faults.sort_by_key(|fault| fault.record.offset);
     faults.dedup_by(|a, b| std::ptr::eq(a.record, b.record));
     let metadata = pipeline.view().metadata();
     let mut passed = Vec::new();
+    let mut handled = Vec::new();
     for fault in faults {
         if batch.is_cut_off(&fault) {
             continue;
         }
-        let is_passed = may_pass(pipeline, &fault).await?;
-        if is_passed { passed.push(fault) } else { batch.stop_at(fault) }
+        if !fault.partition.is_responsible_for(fault.record.offset) {
+            handled.push(fault);
+        } else if may_pass(pipeline, &fault).await? {
+            passed.push(fault);
+        } else {
+            batch.stop_at(fault);
+        }
     }
     if let OnBad::DeadLetter(letters) = &pipeline.on_bad {
         let sending = passed.iter().map(|fault| {
@@ -89,42 +87,23 @@ pub(crate) async fn dispose(
             }
         }
     }
-    let causes = passed.iter().filter(|fault| {
-        pipeline.view().projection.records_misses && !matches!(fault.refusal, Refusal::Missed(_))
-    });
-    for fault in causes.clone() {
-        if let Some(hash) = fault.record.key_hash {
-            lock(reported).entry(hash).or_default().push(fault.place());
-        }
-    }
-    if !matches!(pipeline.on_bad, OnBad::Report) {
-        let missed: Vec<_> =
-            causes
-                .flat_map(|fault| {
-                    fault.partition.topic.keyspaces.iter().filter_map(|keyspace| {
-                        Some((keyspace, fault.record.key_hash?, fault.place()))
-                    })
-                })
-                .collect();
-        metadata.add_missed(missed.into_iter()).await?;
-    }
     log(pipeline, &passed);
-    batch.summary.bad += batch.drop_records(&passed);
-    Ok(())
+    batch.summary.bad += passed.len() as u64;
+    passed.append(&mut handled);
+    let steps = batch.drop_records(&passed);
+    holding::hold_skipped(pipeline.view(), &passed, &steps).await
 }
 
 async fn may_pass(
     pipeline: &Pipeline,
     Fault { partition, record, refusal }: &Fault<'_>,
 ) -> Result<bool> {
-    let metadata = pipeline.view().metadata();
-    // If a key cannot be written, the record is not to blame, so `on_error` does not apply. If a
-    // key missed a record, someone has already agreed to leave that key outdated.
-    match (&pipeline.on_bad, refusal) {
-        (OnBad::Report, _)
-        | (_, Refusal::Missed(_))
-        | (OnBad::Skip | OnBad::DeadLetter(_), Refusal::Bad(_) | Refusal::Baseless(_)) => Ok(true),
-        _ => metadata.may_skip(partition, record.offset).await,
+    // If a key cannot be written, the record is not to blame, so `on_error` does not apply.
+    let is_records_fault = !matches!(refusal, Refusal::Conflict(_) | Refusal::KeyConflict(..));
+    match &pipeline.on_bad {
+        OnBad::Report => Ok(true),
+        OnBad::Skip | OnBad::DeadLetter(_) if is_records_fault => Ok(true),
+        _ => pipeline.view().metadata().may_skip(partition, record.offset).await,
     }
 }
 

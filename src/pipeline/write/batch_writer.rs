@@ -5,24 +5,28 @@ use std::sync::Mutex;
 use anyhow::Result;
 use foldhash::HashMap;
 use ifnewer_connectors::{Connector, DecodeError};
-use ifnewer_store::{ChangeVersion, Condition, Entry, Keyspace};
+use ifnewer_store::{Condition, Entry, Keyspace, Version};
 use tokio::time::Instant;
 
-use super::bad_records;
-use super::bad_records::{OnBad, Reported};
+use super::bases::Bases;
 use super::schema_check::check_schemas;
 use super::schemes::Schemes;
 use super::send::{KeyWrite, send};
 use super::sweep::Sweeper;
+use super::{bad_records, holding};
 use crate::pipeline::Pipeline;
 use crate::pipeline::decode::chunk::Kind;
 use crate::pipeline::resolve::batch::{Batch, Chain, Fault};
-use crate::pipeline::resolve::key_state::{ChangeOutcome, Input, KeyState, Refusal};
+use crate::pipeline::resolve::key_state::{ChangeOutcome, Input, KeyState};
+use crate::pipeline::resolve::refusal::Refusal;
 use crate::runtime::clock::now_ms;
 use crate::runtime::lock;
 use crate::runtime::retry::Outage;
 use crate::view::checkpoint_claims::check_claims;
 use crate::view::metadata::floor::Floor;
+use crate::view::metadata::former_row::former_row_key;
+use crate::view::metadata::known_schema::KnownSchema;
+use crate::view::metadata::repair::RepairCause;
 use crate::view::metadata::snapshot;
 
 pub(crate) struct BatchWriter<'p> {
@@ -30,7 +34,6 @@ pub(crate) struct BatchWriter<'p> {
 
     /// The connector that applies folds.
     connector: Mutex<Box<dyn Connector>>,
-    reported: Mutex<Reported>,
     schemes: Schemes,
     floors: Mutex<HashMap<Keyspace, Floor>>,
 }
@@ -38,14 +41,7 @@ pub(crate) struct BatchWriter<'p> {
 impl<'p> BatchWriter<'p> {
     pub(crate) fn new(pipeline: &'p Pipeline) -> Result<Self> {
         let connector = Mutex::new((pipeline.view().projection.connector)()?);
-        Ok(Self {
-            pipeline,
-
-            connector,
-            reported: Mutex::default(),
-            schemes: Schemes::default(),
-            floors: Mutex::default(),
-        })
+        Ok(Self { pipeline, connector, schemes: Schemes::default(), floors: Mutex::default() })
     }
 
     pub(crate) async fn apply(&self, batch: &mut Batch<'_>) -> Result<()> {
@@ -67,20 +63,25 @@ impl<'p> BatchWriter<'p> {
         // have risen.
         loop {
             batch.sink_below(&keyspaces, &floors);
-            let is_written = self.write(batch, &keyspaces, &floors).await?;
+            self.write(batch).await?;
             let now = self.read_floors(&keyspaces).await?;
             let is_news = |(now, then): (&Floor, &Floor)| {
                 now.is_above(then) || now.held_until_ms > then.held_until_ms
             };
-            if is_written && !now.iter().zip(&floors).any(is_news) {
+            let has_risen = now.iter().zip(&floors).any(is_news);
+            floors = now;
+            if !has_risen {
                 break;
             }
-            floors = now;
             for step in &mut batch.steps {
                 step.outcome = None;
             }
         }
         let view = self.pipeline.view();
+        holding::release_settled(view, batch, &keyspaces, &floors).await?;
+        holding::hold_ties(view, batch).await?;
+        self.drop_former_rows(batch).await?;
+        self.request_repairs(batch).await?;
         for step in &batch.steps {
             // One topic's snapshot says nothing about the rows of another.
             if let Kind::Snapshot(edge) = step.item.kind
@@ -96,16 +97,13 @@ impl<'p> BatchWriter<'p> {
         if !self.pipeline.writer.is_dry_run() {
             self.schemes.note(&self.pipeline.view().store, batch, &keyspaces).await?;
         }
-        if !matches!(self.pipeline.on_bad, OnBad::Report) {
-            lock(&self.reported).clear();
-        }
         self.pipeline.tally.add_batch(batch, began.elapsed());
         Ok(())
     }
 
     async fn deal_with_bad_records(&self, batch: &mut Batch<'_>) -> Result<()> {
         check_schemas(self.pipeline.view(), batch).await?;
-        bad_records::dispose(self.pipeline, batch, &self.reported).await
+        bad_records::dispose(self.pipeline, batch).await
     }
 
     /// Records new logs and applies any TRUNCATE, before the rows are written. Returns whether
@@ -122,9 +120,50 @@ impl<'p> BatchWriter<'p> {
                 step.keyspace(),
                 step.partition.tombstone_ttl(),
             );
-            sweeper.truncate(*truncate).await?;
+            if !step.partition.is_members() {
+                sweeper.truncate(*truncate).await?;
+            } else if sweeper.raise_truncate(*truncate).await? {
+                step.partition.defer_sweep(step.record.offset);
+            }
         }
         Ok(!truncates.is_empty())
+    }
+
+    /// Drops the former rows that their new keys have taken, or did not need.
+    async fn drop_former_rows(&self, batch: &Batch<'_>) -> Result<()> {
+        let arrived =
+            batch.steps.iter().filter(|step| step.item.needs_free_id && step.is_settled());
+        let keys = arrived.filter_map(|step| former_row_key(step.keyspace(), &step.item.origin));
+        self.pipeline.view().metadata().drop_former_rows(&keys.collect::<Vec<_>>()).await
+    }
+
+    /// Asks for a repair where a record has come after a later one from another partition. That one
+    /// may have been merged without it, if the key had moved there and back, or is a fold's.
+    async fn request_repairs(&self, batch: &Batch<'_>) -> Result<()> {
+        let metadata = self.pipeline.view().metadata();
+        let mut keyspaces = Vec::new();
+        for step in &batch.steps {
+            let is_overtaken = match step.outcome {
+                Some(ChangeOutcome::Stale(Version::Change(stored))) => {
+                    stored.log().is_sibling_of(&step.partition.log)
+                }
+                _ => step.is_overtaken,
+            };
+            if is_overtaken
+                && step.partition.claim().is_some()
+                && step.partition.is_responsible_for(step.record.offset)
+                && !keyspaces.contains(&step.keyspace())
+                && !step.is_left_behind()
+            {
+                keyspaces.push(step.keyspace());
+            }
+        }
+        for keyspace in keyspaces {
+            if KnownSchema::read(metadata, keyspace).await?.has_merges {
+                metadata.request_repair(keyspace, RepairCause::Overtaken).await?;
+            }
+        }
+        Ok(())
     }
 
     fn known_floors(&self, keyspaces: &[&Keyspace]) -> Option<Vec<Floor>> {
@@ -142,18 +181,12 @@ impl<'p> BatchWriter<'p> {
     /// is tried again.
     ///
     /// Each round takes only as many keys as their stored values leave room for.
-    ///
-    /// It returns `false` if it gives up because `floors` are outdated.
-    async fn write(
-        &self,
-        batch: &mut Batch<'_>,
-        keyspaces: &[&Keyspace],
-        floors: &[Floor],
-    ) -> Result<bool> {
+    async fn write(&self, batch: &mut Batch<'_>) -> Result<()> {
+        let view = self.pipeline.view();
         let mut outage = Outage::default();
         let mut most_reads = usize::MAX;
         loop {
-            let mut chains = batch.chains(self.pipeline.writer.is_dry_run());
+            let (mut chains, has_all_steps) = batch.chains(self.pipeline.writer.is_dry_run());
             let all = chains.len();
             if chains.iter().any(|chain| chain.needs_stored) {
                 // The rounds must keep the order in which key versions are written.
@@ -168,21 +201,17 @@ impl<'p> BatchWriter<'p> {
                 .filter(|chain| chain.needs_stored)
                 .map(|chain| batch.steps[chain.first].key)
                 .collect();
-            let merges = chains.iter().filter_map(|chain| Some(&batch.steps[chain.merge?]));
-            let merges: Vec<_> =
-                merges.map(|step| (step.keyspace(), step.record.key_hash.unwrap_or(0))).collect();
-            let (entries, missed) = tokio::join!(
-                self.pipeline.view().first_entries(&wanted),
-                self.pipeline.view().metadata().missed(merges.into_iter())
-            );
-            let entries = entries?;
-            let mut missed = missed?.into_iter();
+            let (entries, mut bases) = tokio::try_join!(
+                biased;
+                view.first_entries(&wanted),
+                Bases::read(view, batch, &chains)
+            )?;
             keep_reads(&mut chains, entries.len());
             if chains.len() < all {
                 most_reads = 2 * entries.len();
             }
             // A merge onto a value that Redis has just lost would stay wrong permanently.
-            if chains.iter().any(|chain| chain.merge.is_some()) {
+            if chains.iter().any(|chain| chain.needs_base) {
                 check_claims(batch.partitions()).await?;
                 if batch.drop_abandoned() {
                     continue;
@@ -195,24 +224,29 @@ impl<'p> BatchWriter<'p> {
             // Another writer has stored these versions, and may not have published its
             // invalidation.
             let mut repeats = Vec::new();
+            let mut former_rows = Vec::new();
             for chain in &chains {
-                let mut missed = Vec::from_iter(chain.merge.and_then(|_| missed.next()).flatten());
-                if let Some(hash) = chain.merge.and_then(|merge| batch.steps[merge].record.key_hash)
-                {
-                    missed.extend(lock(&self.reported).get(&hash).into_iter().flatten());
-                }
                 let entry = if chain.needs_stored { entries.next() } else { None };
                 match entry.unwrap_or(&Ok(None)) {
                     Ok(stored) => {
                         let last = &batch.steps[chain.last];
                         let is_repeat = |entry: &&Entry| entry.version == last.item.version;
                         repeats.extend(stored.as_ref().filter(is_repeat).map(|_| last.key));
-                        targets.extend(self.resolve(batch, chain, stored.as_ref(), missed, now_ms))
+                        let stored = stored.as_ref();
+                        targets.extend(self.resolve(
+                            batch,
+                            chain,
+                            stored,
+                            &mut bases,
+                            &mut former_rows,
+                            now_ms,
+                        ))
                     }
-                    Err(conflict) => batch.refuse(chain, *conflict),
+                    Err(conflict) => batch.refuse(chain, *conflict, view.projection.folds),
                 }
             }
             let is_done = if batch.faults.is_empty() {
+                view.metadata().keep_former_rows(&former_rows).await?;
                 send(self.pipeline, batch, targets, &repeats, now_ms).await?
             } else {
                 for chain in &chains {
@@ -227,37 +261,34 @@ impl<'p> BatchWriter<'p> {
                 tokio::time::sleep(outage.failed(&error)).await;
                 batch.faults.clear();
             }
-            // Another consumer's sweep may have removed the row that a partial change needs. Such a
-            // change lies below the new floor, and is not bad.
-            if batch.faults.iter().any(|fault| matches!(fault.refusal, Refusal::Baseless(_))) {
-                let now = self.read_floors(keyspaces).await?;
-                if now.iter().zip(floors).any(|(now, then)| now.is_above(then)) {
-                    batch.faults.clear();
-                    return Ok(false);
-                }
-            }
-            bad_records::dispose(self.pipeline, batch, &self.reported).await?;
-            if is_done && chains.len() == all {
-                return Ok(true);
+            holding::hold_refused(view, batch).await?;
+            bad_records::dispose(self.pipeline, batch).await?;
+            if is_done && chains.len() == all && has_all_steps {
+                return Ok(());
             }
         }
     }
 
     /// Applies a key's steps to `stored`, and gives each step its outcome or its fault. `stored` is
     /// also `None` if the chain does not need it. Returns `None` if no step changes the key.
+    ///
+    /// A row that moves to another primary key is added to `former_rows`.
     fn resolve<'a: 's, 's>(
         &self,
         batch: &mut Batch<'a>,
         chain: &'s Chain,
         stored: Option<&'s Entry>,
-        missed: Vec<ChangeVersion>,
+        bases: &mut Bases,
+        former_rows: &mut Vec<(String, String)>,
         now_ms: i64,
     ) -> Option<KeyWrite<'s>> {
-        let mut state = KeyState {
-            missed,
-            is_cache: self.pipeline.view().projection.settings.is_cache(),
-            ..KeyState::stored(stored)
-        };
+        let projection = &self.pipeline.view().projection;
+        let mut state =
+            KeyState { is_cache: projection.settings.is_cache(), ..KeyState::stored(stored) };
+        if chain.needs_base {
+            state.hold = bases.take_hold(chain);
+            state.missed = bases.take_missed(chain);
+        }
         let floor = if chain.needs_stored { batch.floor_of(chain) } else { None };
         let mut winner = None;
         let mut at = Some(chain.first);
@@ -272,10 +303,20 @@ impl<'p> BatchWriter<'p> {
                 floor: floor.as_ref(),
                 renews: step.renews(),
                 rewrites: step.rewrites(&state, now_ms),
+                former_row: if chain.needs_base { bases.former_row(index) } else { None },
             };
+            let kept_row = if step.item.keeps_row { state.value_before(&input) } else { None };
             match state.apply(input, &self.connector) {
-                Ok(stale @ ChangeOutcome::Stale(_)) => step.outcome = Some(stale),
+                Ok(stale @ ChangeOutcome::Stale(_)) => {
+                    step.outcome = Some(stale);
+                    step.is_overtaken =
+                        state.origin.is_some_and(|it| it.log().is_sibling_of(&step.partition.log));
+                }
                 Ok(outcome) => {
+                    if let Some(row) = kept_row {
+                        let key = former_row_key(step.keyspace(), &step.item.origin);
+                        former_rows.extend(key.map(|key| (key, row)));
+                    }
                     let has_expired =
                         outcome == ChangeOutcome::Written && step.item.has_expired(now_ms);
                     step.outcome = Some(if has_expired { ChangeOutcome::Deleted } else { outcome });
@@ -283,13 +324,17 @@ impl<'p> BatchWriter<'p> {
                     step.merged = state.value.as_deref().filter(|_| is_observed).map(Box::from);
                     winner = Some(index);
                 }
-                Err(refusal) => {
-                    let fault = step.fault(refusal);
-                    if !matches!(fault.refusal, Refusal::Missed(_)) {
-                        state.missed.push(fault.place());
+                Err(refusal) => match refusal.holds_key(step.item.origin, projection.folds) {
+                    Some(unapplied) => {
+                        state.hold.add(unapplied);
+                        step.hold(unapplied, refusal);
                     }
-                    batch.faults.push(fault);
-                }
+                    None => {
+                        let fault = step.fault(refusal);
+                        state.missed.push(fault.place());
+                        batch.faults.push(fault);
+                    }
+                },
             }
         }
         let condition = if chain.needs_stored {

@@ -132,7 +132,7 @@ async fn mask_keyspace(
         );
         sweeper.sweep_below_floor().await?;
     }
-    Ok(())
+    writer.view.metadata().drop_all_former_rows(keyspace).await
 }
 
 /// Stores the masked rows. Each keeps its version and its time to live. A row whose outcome is

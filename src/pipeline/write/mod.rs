@@ -1,7 +1,9 @@
 //! Writes batches, sweeps and masks. Its [`row_writer`] is the only code that changes rows.
 
 pub(crate) mod bad_records;
+mod bases;
 mod batch_writer;
+pub(crate) mod holding;
 pub(crate) mod masks;
 pub(crate) mod row_writer;
 pub(crate) mod scheduler;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::pipeline::resolve::batch::{Batch, Fault};
-use crate::pipeline::resolve::key_state::Refusal;
+use crate::pipeline::resolve::refusal::Refusal;
 use crate::view::View;
 use crate::view::metadata::known_schema::{KnownSchema, schema_key};
 use crate::view::topic::Topic;

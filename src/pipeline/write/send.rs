@@ -94,7 +94,7 @@ async fn send_stage(
                 batch.settle(chain, None);
             }
             Ok(_) => batch.settle(chain, None),
-            Err(conflict) => batch.refuse(chain, conflict),
+            Err(conflict) => batch.refuse(chain, conflict, pipeline.view().projection.folds),
         }
         is_done = false;
     }

@@ -7,11 +7,11 @@ use anyhow::Result;
 use ifnewer_store::metadata::Kind;
 use ifnewer_store::{Condition, EntryHead, Keyspace, Layout, Log, Outcome, Write};
 
+use super::holding::is_below_floor;
 use super::row_writer::RowWriter;
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::metadata::cut::{Cut, CutFloor};
 use crate::view::metadata::floor::Floor;
-use crate::view::metadata::hold::{HoldReason, Lack};
 use crate::view::metadata::known_schema::KnownSchema;
 use crate::view::metadata::loss::LossCause;
 use crate::view::metadata::truncate::{Truncate, TruncateState};
@@ -186,9 +186,8 @@ impl<'a> Sweeper<'a> {
                 }
             }
         }
-        let is_over = |lack: &Lack| lack.reason != HoldReason::Foreign && floor.covers(&lack.last);
         let holds = self.writer.view.metadata().holds(self.keyspace);
-        holds.update_all(|hold| hold.release_if(is_over)).await?;
+        holds.update_all(|hold| hold.release_if(|lack| is_below_floor(lack, floor))).await?;
         Ok(removed)
     }
 

@@ -33,6 +33,9 @@ pub(crate) struct KnownSchema {
     /// For each set of fields that a key has had, their names in the order of the id's parts.
     key_orders: Vec<String>,
     pub(crate) columns: KnownColumns,
+    /// Some record has changed only a part of its row.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) has_merges: bool,
 }
 
 /// Something that a record shows, and that its decoder did not know.
@@ -45,6 +48,7 @@ pub(crate) enum SchemaNews {
     },
     /// A TRUNCATE is always checked against the tables that Redis knows at that moment.
     Truncate,
+    Merge,
 }
 
 /// This process's copy of one keyspace's [`KnownSchema`]. Clones share it.
@@ -68,7 +72,7 @@ impl SchemaNews {
             + match self {
                 Self::Table(text) | Self::KeyFields(text) => text.len(),
                 Self::Columns { columns, .. } => columns.size(),
-                Self::Truncate => 0,
+                Self::Truncate | Self::Merge => 0,
             }
     }
 }
@@ -155,6 +159,7 @@ impl KnownSchema {
 
     /// Merges the facts that do not depend on the mapping of a key version.
     fn merge_source(&mut self, other: &Self) {
+        self.has_merges |= other.has_merges;
         for table in &other.tables {
             self.add_table(table);
         }
@@ -194,6 +199,7 @@ impl KnownSchema {
         for one in news {
             match one {
                 SchemaNews::Table(table) => self.add_table(table),
+                SchemaNews::Merge => self.has_merges = true,
                 SchemaNews::KeyFields(order) => {
                     if let Err(known) = self.add_key_fields(order) {
                         return Err(reordered_key(&known, order, advice));

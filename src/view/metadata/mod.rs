@@ -3,6 +3,7 @@
 pub(crate) mod cut;
 pub(crate) mod failure;
 pub(crate) mod floor;
+pub(crate) mod former_row;
 pub(crate) mod hold;
 pub(crate) mod holds;
 pub(crate) mod known_schema;
@@ -209,18 +210,7 @@ impl Metadata {
         Ok(may_skip)
     }
 
-    /// Records that the record keys with these hashes have each missed a record.
-    pub(crate) async fn add_missed(
-        &self,
-        missed: impl Iterator<Item = (&Keyspace, u64, ChangeVersion)>,
-    ) -> Result<()> {
-        let markers: Vec<_> =
-            missed.map(|(keyspace, hash, place)| (missed_key(keyspace, hash), place)).collect();
-        let writes: Vec<_> =
-            markers.iter().map(|(key, place)| Write::put(key, "true", (*place).into())).collect();
-        self.write(&writes).await.map(drop)
-    }
-
+    /// For each record key's hash, the last of its records that the first release skipped.
     pub(crate) async fn missed(
         &self,
         keys: impl Iterator<Item = (&Keyspace, u64)>,

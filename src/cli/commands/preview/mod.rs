@@ -72,11 +72,13 @@ pub(crate) fn execute(app: App, Arguments { about, limit, from_file }: &Argument
         let topic_snapshot =
             app.wait_for(TopicSnapshot::take(&kafka, pipeline.view(), target.entity.as_deref()))?;
         let ranges = RangeReader::whole(&kafka, &topic_snapshot.partition_ranges)?;
+        ranges.trust_order();
         let pace = Pace { limit: *limit, ..Pace::default() };
         app.wait_for(async { ranges.feed(pipeline.feed_to(sink)?, &pace).await })?;
     }
     tracing::info!("nothing was written; {}", pipeline.tally.summary());
-    Ok(pipeline.tally.summary().bad == 0)
+    let summary = pipeline.tally.summary();
+    Ok(summary.bad + summary.held == 0)
 }
 
 /// Passes each record on to the writer and prints what became of it, so that rows do not pile up.
@@ -116,6 +118,7 @@ fn print(
         ChangeOutcome::Written => ("put", Some(RawValue::from_string(value)?)),
         ChangeOutcome::Deleted | ChangeOutcome::Renewed => ("delete", None),
         ChangeOutcome::Stale(_) | ChangeOutcome::Restated => ("stale", None),
+        ChangeOutcome::Held(_) => ("held", None),
     };
     let partition = origin.log().partition();
     let offset = origin.offset();

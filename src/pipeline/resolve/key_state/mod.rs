@@ -1,17 +1,19 @@
 //! Computes what one change does to one key. This module does no I/O.
 
+mod merge;
+
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Mutex;
 
 use anyhow::Result;
-use ifnewer_connectors::{Connector, Database, DecodeError, Merge};
-use ifnewer_store::{ChangeVersion, Conflict, Entry, Version};
+use ifnewer_connectors::{Connector, Database};
+use ifnewer_store::{ChangeVersion, Entry, Version};
 
-use crate::pipeline::decode::attribute;
+use super::refusal::Refusal;
 use crate::pipeline::decode::chunk::{Item, Kind};
 use crate::runtime::lock;
 use crate::view::metadata::floor::Floor;
+use crate::view::metadata::hold::{Hold, HoldReason};
 use crate::view::partition::Partition;
 
 /// What a key holds. The default is a key that is absent, or whose content does not matter.
@@ -20,7 +22,9 @@ pub(crate) struct KeyState<'a> {
     pub version: Option<Version>,
     pub origin: Option<ChangeVersion>,
     pub value: Option<Cow<'a, str>>,
-    /// The bad records of this key that were skipped.
+    /// The records that the key is known to lack.
+    pub hold: Hold,
+    /// Bad records that had the same record key, and that `hold` does not list.
     pub missed: Vec<ChangeVersion>,
     /// The key belongs to a cache, so a missing value says nothing about the row.
     pub is_cache: bool,
@@ -42,6 +46,8 @@ pub(crate) struct Input<'a, 'i> {
     pub renews: bool,
     /// The change replaces a stored entry that has the same version.
     pub rewrites: bool,
+    /// The row that the change has moved from another primary key, if it is at hand.
+    pub former_row: Option<&'i str>,
 }
 
 /// What a change has done to its key.
@@ -55,21 +61,8 @@ pub(crate) enum ChangeOutcome {
     /// its origin.
     Restated,
     Stale(Version),
-}
-
-/// Why a change cannot be applied.
-#[derive(Debug, Clone)]
-pub(crate) enum Refusal {
-    Bad(String),
-    /// The change is a merge, and the value that it needs is not stored or may be outdated.
-    Baseless(String),
-    /// The change is a merge, and its key missed the record at this offset.
-    Missed(u64),
-    Conflict(Conflict),
-    /// A `Conflict`, together with the key.
-    KeyConflict(String, Conflict),
-    /// A service that a fold needs is unavailable.
-    Unavailable(String),
+    /// The change was not applied, and its key is held.
+    Held(HoldReason),
 }
 
 /// The cause for refusing a row that moves onto another row's id. The other row's delete follows,
@@ -107,10 +100,17 @@ impl<'a> KeyState<'a> {
             self.origin = None;
             self.value = None;
         }
+        // A row that a sweep has yet to reach counts as removed.
+        if let Some((floor, stored)) = input.floor.zip(self.origin)
+            && floor.needs_sweep()
+            && floor.covers(&stored)
+        {
+            self.value = None;
+        }
         let is_row = item.kind != Kind::Delete && !input.is_below_floor;
         if item.needs_free_id && is_row && self.holds_another_row(item) {
             let remedy = lock(connector).advice().after_shared_id;
-            return Err(Refusal::Bad(format!("{SHARED_ID} {remedy}")));
+            return Err(Refusal::SharedId(format!("{SHARED_ID} {remedy}")));
         }
         let (version, mut is_newer) = self.rank(item)?;
         if let (Some(current @ Version::Number(_)), Some(stored)) = (self.version, self.origin) {
@@ -166,7 +166,7 @@ impl<'a> KeyState<'a> {
             _ => Ok(None),
         };
         (self.value, self.is_evicted) = match value {
-            Err(Refusal::Baseless(_) | Refusal::Missed(_)) if self.is_cache => (None, true),
+            Err(Refusal::Baseless(_) | Refusal::Held(_)) if self.is_cache => (None, true),
             value => (value?, false),
         };
         self.version = Some(version);
@@ -203,92 +203,5 @@ impl<'a> KeyState<'a> {
             && item.origin.is_newer_than(&stored)
             && stored.position() != item.origin.position()
             && stored.source_time_us() <= item.origin.source_time_us()
-    }
-
-    /// Merges the change onto the key's value. The result is right only if every earlier record of
-    /// the key was applied.
-    fn merged(
-        &self,
-        merge: Merge,
-        input: &Input<'_, '_>,
-        connector: &mut dyn Connector,
-    ) -> Result<Option<String>, Refusal> {
-        let item = input.item;
-        let offset = item.origin.offset();
-        let database = Database::of(item.origin.position());
-        if self.is_cache && self.value.is_none() {
-            return Err(Refusal::Baseless("it changes part of a value that is not cached".into()));
-        }
-        let is_between = |missed: &&ChangeVersion| {
-            item.origin.is_newer_than(missed)
-                && self.origin.is_none_or(|origin| missed.is_newer_than(&origin))
-        };
-        let sequence = match item.version {
-            Version::Number(number) if item.needs_predecessor => Some(number),
-            _ => None,
-        };
-        if sequence.is_some_and(|number| self.version == number.predecessor().map(Version::Number))
-        {
-            // The numbers prove that nothing was missed.
-        } else if let Some(missed) = self.missed.iter().find(is_between) {
-            return Err(Refusal::Missed(missed.offset()));
-        } else if let Some(number) = sequence {
-            let stored = match self.version {
-                Some(Version::Number(stored)) => format!("{:?}", stored.parts()),
-                _ => "nothing".into(),
-            };
-            return Err(Refusal::Baseless(format!(
-                "a gap in its key's sequence: it is {:?}, and follows {stored}",
-                number.parts()
-            )));
-        } else if let Some(unread_gap) = input.partition.unread_gap()
-            && (unread_gap.from..unread_gap.until).contains(&offset)
-            && self.origin.map_or(merge != Merge::Columns, |origin| {
-                origin.log() != item.origin.log() || origin.offset() < unread_gap.before
-            })
-        {
-            let remedy = match merge {
-                Merge::Columns => format!("; to avoid this, {}", database.large_value_remedy()),
-                _ => String::new(),
-            };
-            return Err(Refusal::Baseless(format!(
-                "it changes part of a value, and its key may have missed a record before offset {} \
-                 that was compacted away or not read{remedy}",
-                unread_gap.from
-            )));
-        }
-        if input.value == attribute::UNCHANGED {
-            return Ok(self.value.as_deref().map(String::from));
-        }
-        let merged = ifnewer_connectors::apply_merge(
-            merge,
-            database,
-            self.value.as_deref(),
-            &input.value,
-            connector,
-        );
-        merged.map_err(|error| match error {
-            DecodeError::Bad(cause) if merge == Merge::Columns => Refusal::Baseless(cause),
-            DecodeError::Bad(cause) => Refusal::Bad(cause),
-            DecodeError::Unavailable(what) => Refusal::Unavailable(what),
-        })
-    }
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Bad(cause) | Self::Baseless(cause) | Self::Unavailable(cause) => {
-                formatter.write_str(cause)
-            }
-            Self::Missed(offset) => write!(
-                formatter,
-                "it changes part of a value, and its key missed the bad record at offset {offset}"
-            ),
-            Self::Conflict(conflict) => write!(formatter, "its key cannot be written: {conflict}"),
-            Self::KeyConflict(key, conflict) => {
-                write!(formatter, "the key {key:?} cannot be written: {conflict}")
-            }
-        }
     }
 }
