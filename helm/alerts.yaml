@@ -36,6 +36,13 @@
   annotations:
     summary: Redis lacks rows of {{ $labels.projection }}, or holds them under another mapping.
 
+- alert: IfnewerHeldKeys
+  expr: sum by (projection, reason) (ifnewer_held_keys{$OWN}) > 0
+  for: 10m
+  labels: {severity: warning}
+  annotations:
+    summary: "{{ $value }} keys of {{ $labels.projection }} are held as {{ $labels.reason }}. `ifnewer held` lists them."
+
 - alert: IfnewerMostlyStale
   expr: |-
     sum by (projection) (increase(ifnewer_live_records_total{$OWN, outcome="stale"}[10m]))

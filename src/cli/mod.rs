@@ -15,8 +15,8 @@ use clap::{CommandFactory as _, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use self::commands::{
-    check, dead_letters, demo, get, keys, migrate, preview, prune, removal, replay, run, skip,
-    status, verify,
+    check, dead_letters, demo, get, held, keys, migrate, preview, prune, removal, replay, run,
+    skip, status, verify,
 };
 use self::terminal::logging;
 use crate::app::App;
@@ -48,6 +48,8 @@ enum Command {
     Preview(preview::Arguments),
     /// Show what Redis holds for one id, and which record wrote it
     Get(get::Arguments),
+    /// List the keys that lack a record which could not be applied
+    Held(held::Arguments),
     /// Read a projection's topics again, beside its live consumers
     Replay(replay::Arguments),
     /// Compare Redis with what the topics imply
@@ -115,6 +117,7 @@ fn execute(cli: &Cli, connectors: &Connectors) -> Result<bool> {
         }
         Command::Preview(arguments) => preview::execute(app()?, arguments),
         Command::Get(arguments) => get::execute(&app()?, arguments),
+        Command::Held(arguments) => held::execute(&app()?, arguments),
         Command::Replay(arguments) => replay::execute(&app()?, arguments),
         Command::Verify(arguments) => verify::execute(&app()?, arguments),
         Command::Adopt(arguments) => verify::execute_adopt(&app()?, arguments),

@@ -19,7 +19,7 @@ pub(crate) struct AssignedPartition {
     pub next: u64,
     /// The partition's earliest offset when it was assigned. `known_end` is its end offset at that
     /// time.
-    earliest: u64,
+    pub earliest: u64,
     pub known_end: u64,
     /// The offset at which the end was last reached, or else the start.
     pub behind_since: u64,
@@ -31,6 +31,10 @@ pub(crate) struct AssignedPartition {
 
     /// The partition is paused for the last round of a backfill.
     pub awaits_backfill: bool,
+    /// No key waits for another partition because of a record before this offset.
+    pub unblocked_until: u64,
+    /// The reading began at this record of a waiting key, to try it again.
+    pub retried_from: Option<u64>,
     is_paused: bool,
 }
 
@@ -48,6 +52,8 @@ impl AssignedPartition {
             sent: None,
 
             awaits_backfill: false,
+            unblocked_until: 0,
+            retried_from: None,
             is_paused: false,
         }
     }

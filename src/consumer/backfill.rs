@@ -186,8 +186,7 @@ impl Round {
         for pass in self.is_first.then_some(deletes).into_iter().chain([Pass::Whole]) {
             let readings = work().map(|(BackfillRequest { live, backfill }, range)| {
                 let start = backfill.next.max(range.earliest);
-                let is_compacted = compacted.contains(&live.log);
-                let partition = live.filling(backfill, start, pass, is_compacted);
+                let partition = live.filling(backfill, start, pass);
                 Reading { partition, earliest: range.earliest, end: backfill.until }
             });
             let readings: Vec<_> = readings.collect();

@@ -56,8 +56,20 @@ impl EndOffsets<'_> {
             .all()
             .iter()
             .all(|assigned| is_done(assigned) && !assigned.partition.topic.needs_masks());
-        is_own_part_done
-            && self.have_others_arrived(assignment, subscription).await.unwrap_or(false)
+        if !is_own_part_done
+            || self.have_others_arrived(assignment, subscription).await != Some(true)
+        {
+            return false;
+        }
+        // What the consumers mend by themselves may wait for a partition that has stopped.
+        let has_stopped = self.pipeline.tally.summary().stopped > 0
+            || assignment.all().iter().any(|assigned| assigned.partition.is_stopped());
+        let is_mending = |assigned: &AssignedPartition| {
+            let topic = &assigned.partition.topic;
+            topic.has_floor(|floor| floor.why_rebuilding().is_some())
+                || topic.has_waiting_keys() && assigned.unblocked_until < self.end(assigned)
+        };
+        has_stopped || !assignment.all().iter().any(is_mending)
     }
 
     /// Whether the other members have reached their ends, or `None` if that cannot be found out

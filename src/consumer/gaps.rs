@@ -6,27 +6,32 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use ifnewer_connectors::Advice;
-
 use super::assignment::AssignedPartition;
 use crate::group::offsets::recovery_steps;
+use crate::projection::Projection;
 use crate::runtime::clock::{millis, now_ms};
+use crate::view::metadata::loss::LossCause;
 use crate::view::recovery::UnreadGap;
 
-/// This is longer than an idle consumer goes without an answer from Kafka.
-const KEEPING_UP_MS: i64 = 5000;
-
-/// Stops the partition if `gap` may have held deletes, and otherwise records an unread gap if the
-/// consumer is behind. The topic keeps its nulls for `deletes_kept`.
+/// Judges a `gap` that compaction has made. The topic keeps its nulls for `deletes_kept`.
+///
+/// If the gap may have held deletes, the view is incomplete, or else the partition stops. If it may
+/// have held other changes, no partial change is merged over it.
 pub(crate) fn judge(
     assigned: &AssignedPartition,
     gap: Range<u64>,
     deletes_kept: Duration,
-    advice: &Advice,
+    projection: &Projection,
 ) {
     let partition = &assigned.partition;
     let behind = now_ms().saturating_sub(partition.fresh_ms());
-    if behind > millis(deletes_kept) {
+    let mut recovery = partition.recovery();
+    let is_rebuilding = recovery.rebuild_until > Some(gap.start);
+    // A later gap must not move the loss again, so it reaches to the partition's end.
+    let lost_before = assigned.known_end.max(gap.end);
+    if behind > millis(deletes_kept) && projection.can_be_incomplete() {
+        recovery.lose(lost_before, LossCause::CompactedDeletes);
+    } else if behind > millis(deletes_kept) {
         partition.stop(format_args!(
             "the offsets from {} up to {} were compacted away while the consumer was {} s behind, \
              which is more than the topic's delete.retention.ms, so deletes may have been missed. \
@@ -34,16 +39,19 @@ pub(crate) fn judge(
             gap.start,
             gap.end,
             behind / 1000,
-            recovery_steps(advice)
+            recovery_steps(&projection.advice)
         ));
-    } else if (gap.end < assigned.known_end || behind > KEEPING_UP_MS) && assigned.behind_since > 0
-    {
-        // A row from before the consumer fell behind may have missed a change in the gap. A later
-        // one has not: compaction would have removed its own record too.
-        let open = partition.unread_gap().filter(|unread_gap| gap.start < unread_gap.until);
-        let new = UnreadGap { before: assigned.behind_since, from: gap.end, until: u64::MAX };
-        partition.set_unread_gap(open.or(Some(new)));
+    } else if is_rebuilding && partition.topic.keeps_moved_rows() {
+        recovery.lose(lost_before, LossCause::MovedKeys);
     }
+    // A row from before the consumer fell behind may have missed a change in the gap, and so may a
+    // row from another partition. A later one has not: compaction would have removed its record too.
+    let open = recovery.unread_gap.filter(|unread_gap| gap.start < unread_gap.until);
+    let new = UnreadGap { before: assigned.behind_since, from: gap.end, until: u64::MAX };
+    recovery.unread_gap = Some(match open {
+        Some(open) => UnreadGap { until: u64::MAX, ..open },
+        None => new,
+    });
 }
 
 /// Ends the unread gap at the `end` that the consumer has reached, because nothing after that was

@@ -1,5 +1,6 @@
 //! The state of a projection's consumer, for metrics and health probes.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use crate::group::partition_status::PartitionStatus;
 use crate::kafka::api::{Offsets, TopicPartition};
 use crate::runtime::clock::age;
 use crate::runtime::lock;
+use crate::view::metadata::hold::HoldReason;
 use crate::view::partition::Partition;
 
 /// A consumer that has failed counts as failed until it has worked for this long.
@@ -102,6 +104,18 @@ impl ConsumerHealth {
         lock(&self.0).membership
     }
 
+    /// How many keys are held for each reason, in the topics whose partition 0 this member holds.
+    /// So the members' counts add up to the projection's.
+    pub(crate) fn held_keys(&self, reason: HoldReason) -> u64 {
+        let seen = lock(&self.0);
+        let firsts = seen.assigned.iter().filter(|(it, _)| it.number == 0 && !it.is_revoked());
+        let counts = firsts.map(|(partition, _)| {
+            let count = partition.topic.floors().iter().map(|floor| floor.holds.of(reason)).max();
+            (partition.topic.newest().prefix(), count.unwrap_or(0))
+        });
+        counts.collect::<BTreeMap<_, _>>().values().sum()
+    }
+
     /// Returns the current state of each partition, even if the poll loop is waiting.
     pub(crate) fn partitions(&self) -> Vec<PartitionHealth> {
         let seen = lock(&self.0);
@@ -109,20 +123,19 @@ impl ConsumerHealth {
         let progress = assigned.map(|(partition, known)| {
             let place = partition.topic_partition();
             let end = seen.ends.get(&place).map_or(*known, |end| *end.max(known));
-            let lag_records = end.saturating_sub(partition.confirmed());
+            let lag_records =
+                end.saturating_sub(partition.confirmed().max(partition.handled_until()));
             let since =
                 [partition.reached_ms(), partition.fresh_ms()].into_iter().find(|&ms| ms > 0);
             let lag = since.filter(|_| lag_records > 0).map(age).unwrap_or_default();
+            let of_floors = partition.topic.floors().iter().map(PartitionStatus::of_floor).max();
             let state = PartitionStatus::among([
                 (PartitionStatus::CatchingUp, lag_records > 0 && !partition.is_live()),
                 (
                     PartitionStatus::Rebuilding,
                     partition.is_rebuilding() || partition.topic.needs_masks(),
                 ),
-                (
-                    PartitionStatus::Incomplete,
-                    partition.topic.floors().iter().any(|it| it.loss.is_some()),
-                ),
+                (of_floors.unwrap_or(PartitionStatus::Live), true),
                 (PartitionStatus::Incomplete, partition.topic.has_other_mapping()),
                 (PartitionStatus::Stopped, partition.is_stopped()),
             ]);

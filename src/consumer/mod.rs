@@ -9,12 +9,15 @@ mod end_offsets;
 mod eviction_repair;
 mod gaps;
 pub(crate) mod health;
+mod mender;
 mod opening;
+mod read_ahead;
 mod session;
 mod status_keys;
 mod subscription;
 mod topic_watch;
 mod turns;
+mod waiting_keys;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,9 +28,10 @@ use self::earlier_records::learn_schemas;
 use self::health::ConsumerHealth;
 use self::session::{Ending, Member, Session};
 use self::status_keys::StatusKeys;
+use crate::group::lineage;
 use crate::group::mapping_writers::mask_other_entities;
 use crate::group::offsets::{PartitionOffsets, StartRefusal};
-use crate::group::topics::{admit_topic, missing_topic};
+use crate::group::topics::{admit_topic, missing_topic, refusals};
 use crate::kafka::api::{Catalog, Kafka, Offsets, Topics, partitions_of};
 use crate::kafka::ask_kafka;
 use crate::operations::status::StatusReader;
@@ -93,27 +97,31 @@ async fn check_start(
     until: Until,
 ) -> Result<(Topics, Offsets)> {
     let projection = &pipeline.view().projection;
-    let topics = ask_kafka(until.patience(), || catalog.topics(&projection.topics)).await?;
+    let mut topics = ask_kafka(until.patience(), || catalog.topics(&projection.topics)).await?;
     if let Some(problem) = missing_topic(projection, &topics) {
         ensure!(until == Until::Shutdown, "{problem}; check the projection's topics");
         tracing::warn!("{problem}; waiting, as {}", projection.advice.missing_topic);
     }
-    for (name, facts) in &topics {
-        admit_topic(pipeline.view(), name, facts)?;
-    }
+    lineage::identify_anew(pipeline.view(), catalog, kafka.group(), &mut topics, true).await?;
     let topic_partitions = partitions_of(&topics);
     let all_offsets =
         ask_kafka(until.patience(), || PartitionOffsets::read(catalog, &topic_partitions, &topics))
             .await?;
     let partitions: Vec<_> = topic_partitions.iter().zip(&all_offsets).collect();
-    for ((topic, number), offsets) in &partitions {
-        match offsets.start(projection.settings.allow_partial_view) {
-            // Records that were missed stop their partition alone, once it is assigned.
-            Ok(_) | Err(StartRefusal::Missed { .. }) => {}
-            Err(refusal) => bail!(
-                "topic {topic} partition {number} is refused: {}",
-                refusal.explain(&projection.advice)
-            ),
+    let mut left = &all_offsets[..];
+    for (name, facts) in &topics {
+        let topic = admit_topic(pipeline.view(), name, facts)?;
+        let own = left.split_off(..facts.partitions as usize).unwrap_or_default();
+        for (number, refusal) in
+            refusals(pipeline.view(), kafka.group(), &topic, facts, own).await?
+        {
+            // The other refusals stop their partition alone, once it is assigned.
+            if matches!(refusal, StartRefusal::Partial(_) | StartRefusal::Ahead { .. }) {
+                bail!(
+                    "topic {name} partition {number} is refused: {}",
+                    refusal.explain(&projection.advice)
+                );
+            }
         }
     }
 

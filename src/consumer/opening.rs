@@ -4,31 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use ifnewer_store::consumer::{Checkpoint, Claim};
-use tracing::{error, warn};
+use ifnewer_store::consumer::Claim;
+use tracing::warn;
 
 use super::assignment::AssignedPartition;
 use super::checkpoints::advance_checkpoints;
-use crate::config::projection::Kind;
 use crate::group::lease::lease_duration;
 use crate::group::mapping_writers::{observe_mapping, register_consumer};
-use crate::group::offsets::{PartitionOffsets, StartRefusal, recovery_steps};
+use crate::group::offsets::{PartitionOffsets, StartRefusal};
 use crate::group::start_plan::{Facts, Loss, Plan};
+use crate::group::stored_facts::{StoredFacts, Subject};
 use crate::pipeline::Pipeline;
 use crate::pipeline::summary::Summary;
-use crate::pipeline::write::sweep::Sweeper;
 use crate::runtime::retry::retry_while_unavailable;
+use crate::view::View;
 use crate::view::key_versions;
-use crate::view::metadata::cut::{Cut, CutFloor};
+use crate::view::metadata::cut::CutFloor;
 use crate::view::metadata::known_schema::KnownSchema;
-use crate::view::metadata::loss::LossCause;
 use crate::view::partition::{Partition, Pass};
+use crate::view::recovery::RecoveryState;
 
 pub(crate) struct Opening {
     /// The placeholder for the partition until it is open. It is revoked if the partition is.
     pub waiting: Arc<Partition>,
     pub offsets: PartitionOffsets,
     pub deletes_kept: Option<Duration>,
+    /// This member held the partition already, and Redis may have lost writes.
+    pub is_reopened: bool,
 }
 
 /// Opens the partitions, and returns their readings in the order of `openings`. It waits for as
@@ -38,26 +40,27 @@ pub(crate) async fn open_partitions(
     group: &str,
     openings: &[Opening],
 ) -> Result<Vec<AssignedPartition>> {
-    let name = pipeline.view().projection.identity.checkpoint_name(group);
-    let key_versions = pipeline.view().key_versions.written();
-    let logs = openings.iter().flat_map(|Opening { waiting, offsets, .. }| {
-        [waiting.log, offsets.backfill(&key_versions).map_or(waiting.log, |it| it.log(waiting.log))]
+    let subjects = openings.iter().map(|Opening { waiting, offsets, .. }| Subject {
+        topic: &waiting.topic,
+        number: waiting.number,
+        offsets,
     });
-    let logs: Vec<_> = logs.collect();
+    let subjects: Vec<_> = subjects.collect();
     loop {
-        let (checkpoints, claim) =
-            retry_while_unavailable(None, || pipeline.view().store.checkpoints(&name, &logs))
-                .await?;
-        let plans = plan(pipeline, openings, checkpoints, &claim).await?;
+        let (stored, claim) = StoredFacts::read(pipeline.view(), group, &subjects).await?;
+        let plans = plan(pipeline, openings, &stored, &claim).await?;
         let planned =
             || openings.iter().zip(&plans).filter_map(|(it, plan)| Some((it, plan.as_ref().ok()?)));
         // The metadata is restored before the checkpoints are lowered. Otherwise a crash in between
         // would hide the loss.
         register_topics(pipeline, openings, &plans).await?;
-        for (opening, plan) in planned() {
-            opening.restore_metadata(pipeline, plan).await?;
-            opening.waiting.recovery().backfill.clone_from(&plan.recovery.backfill);
+        for ((opening, plan), stored) in openings.iter().zip(&plans).zip(&stored) {
+            if let Ok(plan) = plan {
+                opening.waiting.recovery().clone_from(&plan.recovery);
+                opening.restore_floor(pipeline.view(), plan, stored).await?;
+            }
         }
+        pipeline.view().store_losses(planned().map(|(opening, _)| &*opening.waiting)).await?;
         let starts: Vec<_> = planned().map(|(it, plan)| (&*it.waiting, plan.start)).collect();
         if !retry_while_unavailable(None, || advance_checkpoints(&claim, &starts)).await? {
             continue;
@@ -115,82 +118,39 @@ async fn register_topics(
     Ok(())
 }
 
-/// Plans where each partition starts. `checkpoints` has two entries for each partition: its own,
-/// and then that of its backfill.
+/// Plans where each partition starts.
 async fn plan(
     pipeline: &Pipeline,
     openings: &[Opening],
-    checkpoints: Vec<Option<Checkpoint>>,
+    stored: &[StoredFacts],
     claim: &Claim,
 ) -> Result<Vec<Result<Plan, StartRefusal>>> {
     let projection = &pipeline.view().projection;
-    let is_cache = projection.settings.kind == Kind::Cache;
-    let evictions = if is_cache { 0 } else { claim.evictions().await? };
-    let logs = openings.iter().flat_map(|Opening { waiting, .. }| {
-        waiting.topic.keyspaces.iter().map(|keyspace| (keyspace, waiting.log))
-    });
-    let mut topics =
-        pipeline.view().metadata().topics_of(&logs.collect::<Vec<_>>()).await?.into_iter();
+    let evictions = if projection.settings.is_cache() { 0 } else { claim.evictions().await? };
     let key_versions = &pipeline.view().key_versions.written();
-    let mut plans = Vec::new();
-    for (opening, pair) in openings.iter().zip(checkpoints.as_chunks().0) {
-        let [checkpoint, backfill_checkpoint] = *pair;
-        let Opening { waiting, offsets, deletes_kept } = opening;
-        let has_rows = topics.by_ref().take(waiting.topic.keyspaces.len()).flatten().count() > 0;
-        if has_rows
-            && offsets.committed.is_none()
-            && (deletes_kept.is_some() || offsets.earliest > 0)
-        {
-            warn!(
-                "Redis has rows of {waiting}, but the group has no offset for it. If no consumer \
-                 has kept them up to date, {}",
-                recovery_steps(&projection.advice)
-            );
-        }
-        // A commit of the first release does not name its keys. If the partition has never been
-        // written to these keys, `attribute` has changed since.
-        let is_for_other_keys = offsets.commit_metadata.as_ref().is_some_and(|commit_metadata| {
-            commit_metadata.recovery.identity.is_none()
-                && !commit_metadata.recovery.key_versions.is_disjoint(key_versions)
-        });
-        let checkpoint = checkpoint.filter(|_| has_rows || !is_for_other_keys);
-        let facts = Facts::new(projection, key_versions, offsets, checkpoint, *deletes_kept);
-        plans.push(Facts { backfill_checkpoint, has_rows, evictions, ..facts }.plan());
-    }
-    Ok(plans)
+    let plans = openings.iter().zip(stored).map(|(opening, stored)| {
+        let facts =
+            Facts::new(projection, key_versions, &opening.offsets, stored, opening.deletes_kept);
+        Facts { evictions, ..facts }.plan()
+    });
+    Ok(plans.collect())
 }
 
 impl Opening {
-    /// After a loss, restores the metadata that no record would restore: that the view is
-    /// incomplete, and the last prune.
-    async fn restore_metadata(&self, pipeline: &Pipeline, plan: &Plan) -> Result<()> {
-        let Some(loss) = plan.loss else { return Ok(()) };
-        let topic = &self.waiting.topic;
-        if let Some(offset) = plan.recovery.cut_before {
-            let cut = CutFloor::remembered(self.waiting.log, offset);
-            for keyspace in &topic.keyspaces {
-                pipeline.view().metadata().raise_cut(keyspace, &cut).await?;
+    /// Restores the last prune and the last cut, which no record would restore. If Redis may have
+    /// lost some of their sweep, it asks for another.
+    async fn restore_floor(&self, view: &View, plan: &Plan, stored: &StoredFacts) -> Result<()> {
+        let RecoveryState { pruned_before_ms, cut_before, .. } = plan.recovery;
+        let may_lack_sweep = self.is_reopened || plan.loss.is_some() || plan.lacks_floor(stored);
+        if !may_lack_sweep || pruned_before_ms.is_none() && cut_before.is_none() {
+            return Ok(());
+        }
+        let cut = cut_before.map(|offset| CutFloor::remembered(self.waiting.log, offset));
+        for keyspace in &self.waiting.topic.keyspaces {
+            if let Some(before_ms) = pruned_before_ms {
+                view.metadata().set_pruned(keyspace, before_ms).await?;
             }
-        }
-        if loss.is_for_good {
-            let lost = Cut::from_iter([(self.waiting.log, self.offsets.earliest)]);
-            pipeline.view().add_loss(topic, &lost, LossCause::Forgotten).await?;
-        }
-        let Some(before_ms) = plan.recovery.pruned_before_ms else { return Ok(()) };
-        for keyspace in &topic.keyspaces {
-            pipeline.view().metadata().set_pruned(keyspace, before_ms).await?;
-        }
-        if self.waiting.number == 0 {
-            let writer = pipeline.writer.clone();
-            let topic = topic.clone();
-            tokio::spawn(async move {
-                for keyspace in &topic.keyspaces {
-                    let sweeper = Sweeper::new(&writer, keyspace, topic.tombstone_ttl());
-                    if let Err(error) = sweeper.prune(before_ms).await {
-                        error!("{error:#}; run the last ifnewer prune again");
-                    }
-                }
-            });
+            view.metadata().raise_cut(keyspace, &cut.clone().unwrap_or_default()).await?;
         }
         Ok(())
     }
@@ -204,7 +164,7 @@ impl Opening {
         claim: &Arc<Claim>,
         lease: Duration,
     ) -> AssignedPartition {
-        let Self { waiting, offsets, deletes_kept } = self;
+        let Self { waiting, offsets, .. } = self;
         let reading =
             |start, pass| Partition::new(waiting.topic.clone(), waiting.number, start, pass);
         let partition = match plan {
@@ -218,7 +178,7 @@ impl Opening {
                 let deletes = Pass::Deletes { lease, unconsumed: u64::MAX };
                 let partition =
                     reading(start.offset, if deletes_first { deletes } else { Pass::Whole });
-                partition.take_up(claim.clone(), start, recovery, deletes_kept.is_some());
+                partition.take_up(claim.clone(), start, recovery);
                 if let Some(Loss { from, until, .. }) = loss {
                     pipeline.tally.add(Summary { rewinds: 1, ..Default::default() });
                     warn!(

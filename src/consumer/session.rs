@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ifnewer_connectors::Advice;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
@@ -13,10 +12,14 @@ use super::backfill::Backfiller;
 use super::coordinator::CheckpointCoordinator;
 use super::end_offsets::EndOffsets;
 use super::health::{ConsumerHealth, Membership};
+use super::mender::Mender;
 use super::opening::Opening;
+use super::read_ahead::ReadAhead;
 use super::subscription::Subscription;
 use super::topic_watch::TopicWatch;
+use super::waiting_keys::WaitingKeys;
 use super::{gaps, turns};
+use crate::group::lineage;
 use crate::group::offsets::{LOST_BY_KAFKA, PartitionOffsets};
 use crate::group::topics::learn_partitioning;
 use crate::kafka::api::CommitMode;
@@ -27,6 +30,7 @@ use crate::kafka::error::{ClientError, RequestError};
 use crate::kafka::{ask_kafka, next_event};
 use crate::pipeline::Pipeline;
 use crate::pipeline::feed::Feed;
+use crate::projection::Projection;
 use crate::runtime::clock::now_ms;
 use crate::runtime::retry::Outage;
 use crate::runtime::shutdown::Shutdown;
@@ -64,6 +68,9 @@ pub(crate) struct Session<'c> {
     assignment: Assignment<'c>,
     coordinator: CheckpointCoordinator<'c>,
     backfiller: Backfiller,
+    mender: Mender,
+    waiting_keys: WaitingKeys,
+    read_ahead: ReadAhead,
     subscription: Subscription,
     end_offsets: Option<EndOffsets<'c>>,
     was_assigned: bool,
@@ -88,6 +95,9 @@ impl<'c> Session<'c> {
             assignment: Assignment::new(member.consumer),
             coordinator: CheckpointCoordinator::new(pipeline, member.kafka),
             backfiller: Backfiller::default(),
+            mender: Mender::default(),
+            waiting_keys: WaitingKeys::default(),
+            read_ahead: ReadAhead::default(),
             subscription: Subscription::default(),
             end_offsets: ends.map(|ends| EndOffsets {
                 pipeline,
@@ -103,10 +113,8 @@ impl<'c> Session<'c> {
     }
 
     pub(crate) async fn run(mut self, topics: Topics) -> Result<Ending> {
-        let watch = TopicWatch::start(
-            self.member.catalog.clone(),
-            self.pipeline.view().projection.topics.clone(),
-        );
+        let Member { kafka, catalog, .. } = self.member;
+        let watch = TopicWatch::start(catalog.clone(), self.pipeline.view().clone(), kafka.group());
         let mut feed = self.pipeline.feed()?;
         let ending = self.consume(&mut feed, topics, &watch).await;
         let written = feed.abandon().await;
@@ -130,6 +138,9 @@ impl<'c> Session<'c> {
         let ending = self.poll_until_ended(feed, watch).await?;
         if !self.settle(feed).await? {
             warn!("Redis has not confirmed the last records; they will be read again");
+        } else if ending == Ending::Done && self.end_offsets.is_some() {
+            let topics = self.subscription.topics.values().map(|topic| &**topic);
+            self.shutdown.interrupt(self.pipeline.count_problems(topics)).await?;
         }
 
         Ok(ending)
@@ -196,6 +207,16 @@ impl<'c> Session<'c> {
             self.assignment.all_mut(),
             self.end_offsets.is_some(),
         )?;
+        let Member { kafka, catalog, .. } = self.member;
+        let must_end = self.end_offsets.is_some();
+        self.mender.tend(self.pipeline, kafka, self.assignment.all(), must_end)?;
+        self.waiting_keys.tend(
+            self.pipeline.view(),
+            kafka.group(),
+            catalog,
+            &mut self.assignment,
+        )?;
+        self.read_ahead.tend(self.pipeline, kafka, self.assignment.all());
         let is_near = self
             .end_offsets
             .as_ref()
@@ -251,7 +272,7 @@ impl<'c> Session<'c> {
                             assigned,
                             message.offset(),
                             &self.subscription,
-                            &self.pipeline.view().projection.advice,
+                            &self.pipeline.view().projection,
                         );
                         assigned.next = message.offset() + 1;
                         assigned.is_at_end = false;
@@ -267,7 +288,7 @@ impl<'c> Session<'c> {
                                 assigned,
                                 end,
                                 &self.subscription,
-                                &self.pipeline.view().projection.advice,
+                                &self.pipeline.view().projection,
                             );
                             assigned.next = end;
                             feed.reach(assigned.partition.clone(), end);
@@ -324,7 +345,7 @@ impl<'c> Session<'c> {
     async fn assign(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         // librdkafka needs an answer to the event even after a failure, or the consumer could not
         // close.
-        let assigned = match self.open(partitions).await {
+        let assigned = match self.open(partitions, false).await {
             Ok(assigned) => assigned,
             Err(error) => {
                 let _ = self.assignment.add(Vec::new());
@@ -339,7 +360,11 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    async fn open(&mut self, partitions: &[TopicPartition]) -> Result<Vec<AssignedPartition>> {
+    async fn open(
+        &mut self,
+        partitions: &[TopicPartition],
+        is_reopened: bool,
+    ) -> Result<Vec<AssignedPartition>> {
         let Subscription { facts, topics } = &self.subscription;
         let mut openings = Vec::new();
         for (name, topic) in topics {
@@ -353,7 +378,12 @@ impl<'c> Session<'c> {
             for number in numbers {
                 let offsets = all_offsets[number as usize].clone();
                 let waiting = Partition::opening(topic.clone(), number, offsets.earliest);
-                openings.push(Opening { waiting, offsets, deletes_kept: facts[name].deletes_kept });
+                openings.push(Opening {
+                    waiting,
+                    offsets,
+                    deletes_kept: facts[name].deletes_kept,
+                    is_reopened,
+                });
             }
         }
         self.coordinator.open(openings, PAUSE_AFTER).await
@@ -361,7 +391,7 @@ impl<'c> Session<'c> {
 
     async fn reopen(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         self.assignment.revoke(partitions);
-        for assigned in self.open(partitions).await? {
+        for assigned in self.open(partitions, true).await? {
             self.assignment.replace(assigned)?;
         }
         Ok(())
@@ -405,8 +435,12 @@ impl<'c> Session<'c> {
     }
 
     async fn out_of_range(&mut self, place: &TopicPartition, error: &ClientError) -> Result<()> {
-        let topics =
-            self.ask(|catalog| catalog.topics(&self.pipeline.view().projection.topics)).await?;
+        let view = self.pipeline.view();
+        let mut topics = self.ask(|catalog| catalog.topics(&view.projection.topics)).await?;
+        let Member { kafka, catalog, .. } = self.member;
+        let identifying =
+            lineage::identify_anew(view, &**catalog, kafka.group(), &mut topics, false);
+        self.shutdown.interrupt(identifying).await?;
         self.learn(topics)?;
         if self.ending.is_some() {
             return Ok(());
@@ -415,8 +449,10 @@ impl<'c> Session<'c> {
         let Some(assigned) = self.assignment.get_open(place) else {
             return Ok(());
         };
+        // The plan of the new reading says what the expired records mean.
+        let is_rebuilding = assigned.partition.recovery().rebuild_until >= Some(offsets.earliest);
         if assigned.next < offsets.earliest
-            && assigned.partition.recovery().rebuild_until >= Some(offsets.earliest)
+            && (is_rebuilding || view.projection.can_be_incomplete())
         {
             return self.reopen(std::slice::from_ref(place)).await;
         }
@@ -459,13 +495,13 @@ fn pass_gap(
     assigned: &AssignedPartition,
     offset: u64,
     subscription: &Subscription,
-    advice: &Advice,
+    projection: &Projection,
 ) {
     let gap = assigned.next.max(assigned.partition.start)..offset;
     if !gap.is_empty()
         && let Some(facts) = subscription.facts.get(&assigned.partition.topic.name)
         && let Some(deletes_kept) = facts.deletes_kept
     {
-        gaps::judge(assigned, gap, deletes_kept, advice);
+        gaps::judge(assigned, gap, deletes_kept, projection);
     }
 }

@@ -3,10 +3,11 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use crate::group::lineage::identify_anew;
 use crate::kafka::api::{Catalog, OffsetAt, Offsets, Topics, partitions_of};
-use crate::projection::topics::Selector;
 use crate::runtime::background::Background;
 use crate::runtime::retry::Outage;
+use crate::view::View;
 
 const INTERVAL: Duration = Duration::from_secs(3);
 
@@ -17,15 +18,23 @@ pub(crate) struct TopicWatch {
 }
 
 impl TopicWatch {
-    pub(crate) fn start(catalog: Arc<dyn Catalog>, selector: Selector) -> Self {
+    pub(crate) fn start(catalog: Arc<dyn Catalog>, view: View, group: &str) -> Self {
+        let group = group.to_owned();
         let (sender, answers) = mpsc::channel();
         let asking = Background::spawn(async move || {
             let mut outage = Outage::default();
             loop {
                 tokio::time::sleep(INTERVAL).await;
-                match catalog.topics(&selector) {
-                    Ok(topics) => {
+                match catalog.topics(&view.projection.topics) {
+                    Ok(mut topics) => {
                         outage.over();
+                        // The poll loop meets the same failure, and reports it.
+                        if identify_anew(&view, &*catalog, &group, &mut topics, false)
+                            .await
+                            .is_err()
+                        {
+                            continue;
+                        }
                         let ends = catalog.offsets(&partitions_of(&topics), OffsetAt::End);
                         let _ = sender.send((topics, ends.unwrap_or_default()));
                     }

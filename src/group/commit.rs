@@ -36,6 +36,13 @@ pub(crate) struct Commit {
     pub commit_metadata: Option<CommitMetadata>,
 }
 
+impl CommitMetadata {
+    /// What stands in for a commit that is gone, where Redis has a checkpoint from `fresh_ms`.
+    pub(super) fn of_checkpoint(fresh_ms: i64, recovery: RecoveryState) -> Self {
+        Self { fresh_ms, deletes_first: true, recovery, ..Self::default() }
+    }
+}
+
 impl Commit {
     pub(crate) fn of(partition: &Partition, Checkpoint { offset, time_ms }: Checkpoint) -> Self {
         let cut = |why: &str| why[..why.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
@@ -63,18 +70,25 @@ impl Commit {
         partitions: &[TopicPartition],
         topics: &Topics,
     ) -> Result<BTreeMap<TopicPartition, Self>, RequestError> {
-        let mut commits = BTreeMap::new();
-        for (partition, committed) in catalog.committed(partitions)? {
-            let commit_metadata: Option<CommitMetadata> =
-                serde_json::from_str(&committed.metadata).ok();
-            let is_of_earlier_topic = match (&commit_metadata, topics.get(&partition.0)) {
-                (Some(commit_metadata), Some(facts)) => commit_metadata.topic_id != facts.id,
-                _ => false,
-            };
-            if !is_of_earlier_topic {
-                commits.insert(partition, Self { offset: committed.offset, commit_metadata });
-            }
-        }
+        let mut commits = Self::read_with_earlier(catalog, partitions)?;
+        commits.retain(|(topic, _), commit| !commit.is_of_earlier_topic(topic, topics));
         Ok(commits)
+    }
+
+    pub(super) fn read_with_earlier(
+        catalog: &dyn Catalog,
+        partitions: &[TopicPartition],
+    ) -> Result<BTreeMap<TopicPartition, Self>, RequestError> {
+        let commits = catalog.committed(partitions)?.into_iter().map(|(partition, committed)| {
+            let commit_metadata = serde_json::from_str(&committed.metadata).ok();
+            (partition, Self { offset: committed.offset, commit_metadata })
+        });
+        Ok(commits.collect())
+    }
+
+    /// Whether it was made for another topic than the one that is called `name` now.
+    pub(super) fn is_of_earlier_topic(&self, name: &str, topics: &Topics) -> bool {
+        let both = self.commit_metadata.as_ref().zip(topics.get(name));
+        both.is_some_and(|(commit_metadata, facts)| commit_metadata.topic_id != facts.id)
     }
 }

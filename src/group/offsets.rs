@@ -20,12 +20,14 @@ pub(crate) const LOST_BY_KAFKA: &str = "Kafka has lost records and will use thei
     To recover, raise key_version and use a new kafka.group";
 
 /// A partition's offsets.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct PartitionOffsets {
     pub earliest: u64,
     pub committed: Option<u64>,
     pub commit_metadata: Option<CommitMetadata>,
     pub end: u64,
+    /// The group has a commit that was made for another topic of this name.
+    pub has_earlier_commit: bool,
 }
 
 /// Why a partition must not be read.
@@ -50,8 +52,9 @@ impl StartRefusal {
         match self {
             Self::Partial(earliest) => format!(
                 "its beginning has expired (the earliest offset is {earliest}), so Redis would \
-                 lack the rows that have not changed since. Set allow_partial_view = true for this \
-                 projection to start all the same, and {} to bring those rows back",
+                 lack the rows that have not changed since. Give this projection a resync section, \
+                 or set allow_partial_view = true to start all the same, and {} to bring those \
+                 rows back",
                 advice.resend_rows
             ),
             Self::Missed { next, earliest } => format!(
@@ -78,15 +81,18 @@ impl PartitionOffsets {
         // The offsets are read in this order so that a commit that moves meanwhile cannot seem to
         // be out of range.
         let earliest = catalog.offsets(partitions, OffsetAt::Beginning)?;
-        let commits = Commit::read_all(catalog, partitions, topics)?;
+        let commits = Commit::read_with_earlier(catalog, partitions)?;
         let ends = catalog.offsets(partitions, OffsetAt::End)?;
-        let offsets = |partition| Self {
-            earliest: earliest.get(partition).copied().unwrap_or(0),
-            committed: commits.get(partition).map(|commit| commit.offset),
-            commit_metadata: commits
-                .get(partition)
-                .and_then(|commit| commit.commit_metadata.clone()),
-            end: ends.get(partition).copied().unwrap_or(u64::MAX),
+        let offsets = |partition: &TopicPartition| {
+            let any = commits.get(partition);
+            let own = any.filter(|commit| !commit.is_of_earlier_topic(&partition.0, topics));
+            Self {
+                earliest: earliest.get(partition).copied().unwrap_or(0),
+                committed: own.map(|commit| commit.offset),
+                commit_metadata: own.and_then(|commit| commit.commit_metadata.clone()),
+                end: ends.get(partition).copied().unwrap_or(u64::MAX),
+                has_earlier_commit: any.is_some() && own.is_none(),
+            }
         };
         Ok(partitions.iter().map(offsets).collect())
     }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::commit::Commit;
+use super::lineage;
 use super::offsets::PartitionOffsets;
 use super::topics::{admit_topic, learn_partitioning, missing_topic};
 use crate::kafka::api::{Catalog, Kafka, OffsetAt, Offsets, TopicPartition, Topics, partitions_of};
@@ -59,6 +60,7 @@ impl TopicSnapshot {
         });
         ensure!(!topics.is_empty(), "no topic feeds the entity {}", entity.unwrap_or_default());
 
+        lineage::identify(view, &mut topics).await?;
         let mut snapshot = Self { partition_ranges: Vec::new(), catalog, topics };
         let mut all_offsets = snapshot
             .ask(|catalog, partitions| {

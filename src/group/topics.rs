@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::offsets::PartitionOffsets;
+use super::offsets::{PartitionOffsets, StartRefusal};
+use super::start_plan::Facts;
+use super::stored_facts::{StoredFacts, Subject};
 use crate::kafka::api::{TopicFacts, Topics};
 use crate::projection::Projection;
 use crate::view::View;
@@ -38,4 +40,34 @@ pub(crate) fn learn_partitioning(topic: &Topic, facts: &TopicFacts, all: &[Parti
     let commits = all.iter().filter_map(|offsets| offsets.commit_metadata.as_ref());
     let settled = commits.filter_map(|commit| commit.recovery.settled_partitions).min();
     topic.learn_settled_partitions(settled, facts.deletes_kept.is_some());
+}
+
+/// The partitions of `topic` that would not be read, each with the reason. `all` are the offsets of
+/// its partitions, in the order of their numbers.
+pub(crate) async fn refusals(
+    view: &View,
+    group: &str,
+    topic: &Topic,
+    facts: &TopicFacts,
+    all: &[PartitionOffsets],
+) -> Result<Vec<(i32, StartRefusal)>> {
+    // Redis can only excuse a partition, so it is asked about those that Kafka's offsets refuse.
+    let subjects = (0..).zip(all).map(|(number, offsets)| Subject { topic, number, offsets });
+    let doubtful: Vec<_> = subjects.filter(|it| it.offsets.start(false).is_err()).collect();
+    if doubtful.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (stored, _) = StoredFacts::read(&view.read_only(), group, &doubtful).await?;
+    let key_versions = view.key_versions.written();
+    let refused = doubtful.iter().zip(&stored).filter_map(|(subject, stored)| {
+        let facts = Facts::new(
+            &view.projection,
+            &key_versions,
+            subject.offsets,
+            stored,
+            facts.deletes_kept,
+        );
+        Some((subject.number, facts.plan().err()?))
+    });
+    Ok(refused.collect())
 }

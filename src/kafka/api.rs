@@ -113,6 +113,8 @@ pub(crate) enum Event<'c> {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TopicFacts {
     pub id: String,
+    /// The broker gives topics ids. Otherwise `id` is made from the topic's name.
+    pub has_id: bool,
     pub partitions: i32,
     /// The longest that a record stays, if there is a limit and it can be read.
     pub kept: Option<Duration>,

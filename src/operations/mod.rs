@@ -5,6 +5,7 @@ pub(crate) mod audit;
 pub(crate) mod check;
 pub(crate) mod dead_letters;
 pub(crate) mod file;
+pub(crate) mod held;
 pub(crate) mod inventory;
 pub(crate) mod migration;
 pub(crate) mod prune;

@@ -8,17 +8,18 @@ use anyhow::{Context as _, Result};
 use ifnewer_store::consumer::Checkpoint;
 use serde::Serialize;
 
+use crate::group::lineage;
 use crate::group::offsets::PartitionOffsets;
 use crate::group::partition_status::PartitionStatus;
-use crate::group::start_plan::Facts;
-use crate::group::topics::missing_topic;
+use crate::group::start_plan::{Facts, Plan};
+use crate::group::stored_facts::{StoredFacts, Subject};
+use crate::group::topics::{learn_partitioning, missing_topic};
 use crate::kafka::api::{Catalog, Kafka, TopicPartition, Topics, partitions_of};
 use crate::kafka::ranges::RangeReader;
 use crate::runtime::clock::{age, now_ms};
 use crate::view::View;
 use crate::view::metadata::failure;
-use crate::view::metadata::floor::Floor;
-use crate::view::metadata::loss::Loss;
+use crate::view::metadata::hold::HoldReason;
 use crate::view::metadata::mapping_history::MappingHistory;
 use crate::view::partition::{LIVE_WITHIN, Pass};
 use crate::view::partition_range::PartitionRange;
@@ -35,6 +36,8 @@ pub(crate) struct GroupStatus {
     /// What could not be found out, or concerns all partitions.
     pub problems: Vec<String>,
     pub partitions: Vec<PartitionReport>,
+    /// How many keys are held for each reason.
+    pub held_keys: BTreeMap<HoldReason, u64>,
     /// Kafka or Redis has not answered, so the partitions may be worse off than they are shown.
     #[serde(skip)]
     pub is_uncertain: bool,
@@ -62,8 +65,7 @@ pub(crate) struct PartitionReport {
 /// What Redis knows of a partition.
 #[derive(Default)]
 struct Remembered {
-    checkpoint: Option<Checkpoint>,
-    loss: Option<Loss>,
+    stored: StoredFacts,
     /// One for each key version that is written.
     mappings: Vec<MappingHistory>,
 }
@@ -106,24 +108,41 @@ impl StatusReader {
 
     async fn fill(&self, status: &mut GroupStatus) -> Result<()> {
         let projection = &self.view.projection;
-        let topics = self.catalog.topics(&projection.topics)?;
+        let mut topics = self.catalog.topics(&projection.topics)?;
+        in_time(lineage::identify(&self.view, &mut topics)).await?;
         status.problems.extend(missing_topic(projection, &topics));
         let group = self.catalog.describe_group()?;
         status.consumers = group.members;
         // The commits come first, so that a checkpoint is lower only if Redis has lost something.
         let all_offsets = PartitionOffsets::read(&*self.catalog, &partitions_of(&topics), &topics)?;
         let mut partition_ranges = self.partition_ranges(&topics, &all_offsets)?;
-        let remembered =
-            self.ask_redis(&status.group, &partition_ranges).await.unwrap_or_else(|error| {
+        let remembered = in_time(self.ask_redis(&status.group, &partition_ranges, &all_offsets))
+            .await
+            .unwrap_or_else(|error| {
                 status.problems.push(format!("{error:#}; what it has lost is not shown"));
                 status.is_uncertain = true;
                 let as_committed = |offset| Checkpoint { offset, time_ms: now_ms() };
                 let checkpoints =
                     all_offsets.iter().map(|offsets| offsets.committed.map(as_committed));
                 checkpoints
-                    .map(|checkpoint| Remembered { checkpoint, ..Remembered::default() })
+                    .map(|checkpoint| StoredFacts {
+                        checkpoint,
+                        has_rows: true,
+                        ..Default::default()
+                    })
+                    .map(|stored| Remembered { stored, ..Remembered::default() })
                     .collect()
             });
+        let entities =
+            partition_ranges.iter().map(|one| one.topic.newest().prefix()).zip(&remembered);
+        for remembered in entities.collect::<BTreeMap<_, _>>().values() {
+            for reason in HoldReason::ALL {
+                let count = remembered.stored.floors.iter().map(|it| it.holds.of(reason)).max();
+                if let Some(count @ 1..) = count {
+                    *status.held_keys.entry(reason).or_default() += count;
+                }
+            }
+        }
 
         for ((partition_range, offsets), remembered) in
             partition_ranges.iter_mut().zip(&all_offsets).zip(remembered)
@@ -152,15 +171,17 @@ impl StatusReader {
     fn partition_ranges(
         &self,
         topics: &Topics,
-        all_offsets: &[PartitionOffsets],
+        mut all_offsets: &[PartitionOffsets],
     ) -> Result<Vec<PartitionRange>> {
-        let mut all_offsets = all_offsets.iter();
         let mut partition_ranges = Vec::new();
         for (name, facts) in topics {
             let topic = Topic::new(&self.view, name, facts.id.clone(), facts.kept)?;
-            let own = (0..facts.partitions).zip(&mut all_offsets);
+            let own = all_offsets.split_off(..facts.partitions as usize).unwrap_or_default();
+            learn_partitioning(&topic, facts, own);
             partition_ranges.extend(
-                own.map(|(number, offsets)| offsets.partition_range(topic.clone(), number)),
+                (0..)
+                    .zip(own)
+                    .map(|(number, offsets)| offsets.partition_range(topic.clone(), number)),
             );
         }
         Ok(partition_ranges)
@@ -170,33 +191,70 @@ impl StatusReader {
         &self,
         group: &str,
         partition_ranges: &[PartitionRange],
+        all_offsets: &[PartitionOffsets],
     ) -> Result<Vec<Remembered>> {
-        let View { store, projection, .. } = &self.view;
-        let logs: Vec<_> = partition_ranges.iter().map(|one| one.topic.log(one.number)).collect();
-        let newest: Vec<_> = partition_ranges.iter().map(|one| one.topic.newest()).collect();
-        let asking = async {
-            let (checkpoints, _) =
-                store.checkpoints(&projection.identity.checkpoint_name(group), &logs).await?;
-            let floors = Floor::read_all(self.view.metadata(), &newest).await?;
-            let written = partition_ranges.iter().flat_map(|one| one.topic.written());
-            let written: Vec<_> = written.map(|(keyspace, _)| keyspace).collect();
-            let mut histories =
-                MappingHistory::read_all(self.view.metadata(), &written).await?.into_iter();
-            let mut remembered = Vec::new();
-            for ((partition_range, checkpoint), floor) in
-                partition_ranges.iter().zip(checkpoints).zip(floors)
-            {
-                let own = histories.by_ref().take(partition_range.topic.written().count());
-                remembered.push(Remembered {
-                    checkpoint,
-                    loss: floor.loss,
-                    mappings: own.flatten().collect(),
-                });
+        let subjects = partition_ranges.iter().zip(all_offsets).map(|(range, offsets)| Subject {
+            topic: &range.topic,
+            number: range.number,
+            offsets,
+        });
+        let subjects: Vec<_> = subjects.collect();
+        let (all_stored, _) = StoredFacts::read(&self.view.read_only(), group, &subjects).await?;
+        let written = partition_ranges.iter().flat_map(|one| one.topic.written());
+        let written: Vec<_> = written.map(|(keyspace, _)| keyspace).collect();
+        let mut histories =
+            MappingHistory::read_all(self.view.metadata(), &written).await?.into_iter();
+        let remembered = all_stored.into_iter().map(|stored| {
+            let mappings = histories.by_ref().take(stored.floors.len()).flatten().collect();
+            Remembered { stored, mappings }
+        });
+        Ok(remembered.collect())
+    }
+
+    /// Each state that keeps a partition from being live whatever its lag, with its explanation.
+    fn troubles(
+        &self,
+        target: &str,
+        plan: Option<&Plan>,
+        Remembered { stored, mappings }: &Remembered,
+    ) -> Vec<(PartitionStatus, String)> {
+        use PartitionStatus::{CatchingUp, Degraded, Incomplete, Rebuilding};
+        let projection = &self.view.projection;
+        let advice = &projection.advice;
+        let mut troubles = Vec::new();
+        for floor in &stored.floors {
+            troubles
+                .extend(floor.loss.as_ref().map(|loss| (Incomplete, loss.explain(advice, target))));
+            troubles.extend(floor.holds.explain(advice, target).map(|why| (Degraded, why)));
+            troubles.extend(floor.why_rebuilding().map(|why| (Rebuilding, why.to_owned())));
+            if floor.holds.of(HoldReason::Waiting) > 0 {
+                troubles.push((CatchingUp, "some keys wait for another partition".to_owned()));
             }
-            Ok(remembered)
-        };
-        let answer = tokio::time::timeout(PATIENCE, asking).await;
-        answer.ok().context("Redis does not answer")?
+        }
+        for history in mappings {
+            troubles.extend(history.problem(advice, target).map(|why| (Incomplete, why)));
+            if history.needs_masks() {
+                let why = "the masks and drops are being applied to the stored rows";
+                troubles.push((Rebuilding, why.to_owned()));
+            }
+        }
+        let Some(plan) = plan else { return troubles };
+        if plan.deletes_first || plan.recovery.rebuild_until.is_some() || plan.lacks_floor(stored) {
+            let why = "Redis lacks what was written before, until it is read again";
+            troubles.push((Rebuilding, why.to_owned()));
+        }
+        // A prune by time ends a loss without a trace in the commits.
+        let is_stored =
+            stored.floors.iter().any(|it| it.loss.is_some() || it.pruned_before_ms.is_some());
+        if let Some(lost) =
+            plan.recovery.lost.filter(|_| !is_stored && projection.can_be_incomplete())
+        {
+            troubles.push((
+                Incomplete,
+                format!("{}; a running consumer will name the remedy", lost.cause),
+            ));
+        }
+        troubles
     }
 
     /// Builds a partition's report with the same rules by which a consumer would open it.
@@ -205,37 +263,38 @@ impl StatusReader {
         topics: &Topics,
         partition_range: &PartitionRange,
         offsets: &PartitionOffsets,
-        Remembered { checkpoint, loss, mappings }: Remembered,
+        remembered: Remembered,
         is_assigned: bool,
     ) -> PartitionReport {
         let projection = &self.view.projection;
         let topic = &partition_range.topic;
         let key_versions = self.view.key_versions.written();
         let deletes_kept = topics[&topic.name].deletes_kept;
-        let plan = Facts::new(projection, &key_versions, offsets, checkpoint, deletes_kept).plan();
+        let plan =
+            Facts::new(projection, &key_versions, offsets, &remembered.stored, deletes_kept).plan();
         let stopped = match &plan {
             Ok(_) => offsets.commit_metadata.as_ref().and_then(|metadata| metadata.stopped.clone()),
             Err(refusal) => Some(refusal.explain(&projection.advice)),
         };
         let plan = plan.ok();
         let target = projection.target_of(&topic.name);
-        let lost = loss.map(|loss| loss.explain(&projection.advice, &target));
-        let incomplete =
-            lost.or_else(|| mappings.iter().find_map(|it| it.problem(&projection.advice, &target)));
-        let rebuilding = plan
-            .as_ref()
-            .filter(|plan| plan.deletes_first || plan.recovery.rebuild_until.is_some());
-        let rebuilding =
-            rebuilding.map(|_| "Redis lacks what was written before, until it is read again");
-        let is_masking = mappings.iter().any(MappingHistory::needs_masks);
-        let rebuilding = rebuilding
-            .or(is_masking.then_some("the masks and drops are being applied to the stored rows"));
-        let state = PartitionStatus::among([
-            (PartitionStatus::Rebuilding, rebuilding.is_some()),
-            (PartitionStatus::Incomplete, incomplete.is_some()),
-            (PartitionStatus::NoConsumer, !is_assigned),
-            (PartitionStatus::Stopped, stopped.is_some()),
-        ]);
+        let mut troubles = self.troubles(&target, plan.as_ref(), &remembered);
+        troubles.extend(stopped.map(|why| (PartitionStatus::Stopped, why)));
+        troubles.sort_by_key(|(state, _)| std::cmp::Reverse(*state));
+        troubles.dedup_by_key(|(state, _)| *state);
+        let states = troubles.iter().map(|(state, _)| (*state, true));
+        let state =
+            PartitionStatus::among(states.chain([(PartitionStatus::NoConsumer, !is_assigned)]));
+        // Only the worst state is explained, and held keys beside it.
+        let is_told =
+            |&(at, (state, _)): &(usize, &(_, _))| at == 0 || *state == PartitionStatus::Degraded;
+        let reasons: Vec<_> = troubles
+            .iter()
+            .enumerate()
+            .filter(is_told)
+            .map(|(_, (_, why))| why.as_str())
+            .rev()
+            .collect();
         let backfill = plan.as_ref().and_then(|plan| plan.recovery.backfill.clone());
         let backfilling = backfill.filter(|it| !it.is_done()).map(|it| it.versions);
         let offset =
@@ -244,7 +303,7 @@ impl StatusReader {
             topic: topic.name.clone(),
             partition: partition_range.number,
             state,
-            why: stopped.or(incomplete).or(rebuilding.map(String::from)),
+            why: (!reasons.is_empty()).then(|| reasons.join(". Besides, ")),
             offset,
             end: offsets.end,
             lag_records: offsets.end.saturating_sub(offset),
@@ -278,4 +337,8 @@ impl StatusReader {
         }
         Ok(times)
     }
+}
+
+async fn in_time<T>(asking: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, asking).await.ok().context("Redis does not answer")?
 }

@@ -14,14 +14,14 @@ use super::shutdown::Shutdown;
 ///
 /// Such work blocks its thread, so it gets one of its own. The simulation runs everything on one
 /// thread, where nothing blocks, so there it is a local task.
-pub(crate) struct Background {
-    result: oneshot::Receiver<Result<()>>,
+pub(crate) struct Background<T = ()> {
+    result: oneshot::Receiver<Result<T>>,
     shutdown: Shutdown,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Background {
-    pub(crate) fn spawn(work: impl AsyncFnOnce() -> Result<()> + Send + 'static) -> Self {
+impl<T: Send + 'static> Background<T> {
+    pub(crate) fn spawn(work: impl AsyncFnOnce() -> Result<T> + Send + 'static) -> Self {
         let shutdown = Shutdown::default();
         let (sender, result) = oneshot::channel();
         let (own_shutdown, span) = (shutdown.clone(), tracing::Span::current());
@@ -39,7 +39,7 @@ impl Background {
     }
 
     /// Returns the result once the work has ended. After that it must not be called again.
-    pub(crate) fn result(&mut self) -> Option<Result<()>> {
+    pub(crate) fn result(&mut self) -> Option<Result<T>> {
         match self.result.try_recv() {
             Ok(result) => Some(result),
             Err(TryRecvError::Empty) => None,
@@ -48,7 +48,7 @@ impl Background {
     }
 }
 
-impl Drop for Background {
+impl<T> Drop for Background<T> {
     fn drop(&mut self) {
         self.shutdown.request();
         if let Some(thread) = self.thread.take() {

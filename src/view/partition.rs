@@ -83,7 +83,6 @@ pub(crate) struct Partition {
 struct CheckpointState {
     claim: Arc<Claim>,
     checkpoint: Mutex<Checkpoint>,
-    is_compacted: bool,
 }
 
 impl Partition {
@@ -126,10 +125,8 @@ impl Partition {
     /// Creates the next reading of this partition, which writes whole records from `start` on.
     pub(crate) fn again_from(&self, start: u64) -> Arc<Self> {
         let next = Self::new(self.topic.clone(), self.number, start, Pass::Whole);
-        if let Some(CheckpointState { claim, checkpoint, is_compacted }) =
-            self.checkpoint_state.get()
-        {
-            next.take_up(claim.clone(), *lock(checkpoint), self.recovery().clone(), *is_compacted);
+        if let Some(CheckpointState { claim, checkpoint }) = self.checkpoint_state.get() {
+            next.take_up(claim.clone(), *lock(checkpoint), self.recovery().clone());
         }
         next.freshen(self.fresh_ms());
         next.set_handled_until(self.handled_until());
@@ -138,20 +135,14 @@ impl Partition {
     }
 
     /// Creates a second reading beside this one, which writes only the key versions of `backfill`.
-    pub(crate) fn filling(
-        &self,
-        backfill: &Backfill,
-        start: u64,
-        pass: Pass,
-        is_compacted: bool,
-    ) -> Arc<Self> {
+    pub(crate) fn filling(&self, backfill: &Backfill, start: u64, pass: Pass) -> Arc<Self> {
         let reading = Self::new(self.topic.only(&backfill.versions), self.number, start, pass);
         let skipped = self.recovery().skipped.clone();
         let rebuild_until = Some(backfill.until);
         if let Some(checkpoint_state) = self.checkpoint_state.get() {
             let recovery = RecoveryState { skipped, rebuild_until, ..RecoveryState::default() };
             let start = Checkpoint { offset: start, time_ms: 0 };
-            reading.take_up(checkpoint_state.claim.clone(), start, recovery, is_compacted);
+            reading.take_up(checkpoint_state.claim.clone(), start, recovery);
         }
         reading.is_filling.store(true, Relaxed);
         reading
@@ -181,18 +172,8 @@ impl Partition {
     }
 
     /// Makes this a group member's reading, which has claimed its checkpoint at `start`.
-    pub(crate) fn take_up(
-        &self,
-        claim: Arc<Claim>,
-        start: Checkpoint,
-        recovery: RecoveryState,
-        is_compacted: bool,
-    ) {
-        let _ = self.checkpoint_state.set(CheckpointState {
-            claim,
-            checkpoint: start.into(),
-            is_compacted,
-        });
+    pub(crate) fn take_up(&self, claim: Arc<Claim>, start: Checkpoint, recovery: RecoveryState) {
+        let _ = self.checkpoint_state.set(CheckpointState { claim, checkpoint: start.into() });
         self.freshen(start.time_ms);
         *self.recovery() = recovery;
     }
@@ -315,7 +296,8 @@ impl Partition {
 
     /// Whether the partition is reading records that have been written before.
     pub(crate) fn is_rebuilding(&self) -> bool {
-        self.pass != Pass::Whole || self.recovery().rebuild_until > Some(self.confirmed())
+        self.pass != Pass::Whole
+            || self.recovery().rebuild_until > Some(self.confirmed().max(self.handled_until()))
     }
 
     pub(crate) fn is_live(&self) -> bool {

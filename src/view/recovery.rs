@@ -119,13 +119,18 @@ impl RecoveryState {
         }
     }
 
+    /// Records the partition's offset in a cut whose sweep is finished.
+    pub(crate) fn reach_cut(&mut self, offset: Option<u64>) {
+        self.cut_before = self.cut_before.max(offset);
+        self.lost = self.lost.filter(|lost| self.cut_before < Some(lost.before));
+    }
+
     /// Copies the part of `floors` that concerns `log`. They are those of the written key versions,
     /// oldest first.
     pub(crate) fn remember(&mut self, log: Log, floors: &[Floor]) {
         let Some(newest) = floors.last() else { return };
         self.pruned_before_ms = self.pruned_before_ms.max(newest.pruned_before_ms);
-        self.cut_before = self.cut_before.max(newest.cut.swept.offset(log));
-        self.lost = self.lost.filter(|lost| self.cut_before < Some(lost.before));
+        self.reach_cut(newest.cut.swept.offset(log));
         // What only a new key version lacks must not be restored to the older ones.
         if let Some(loss) = &floors[0].loss
             && let Some(before) = loss.lost.offset(log)

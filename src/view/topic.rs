@@ -13,6 +13,7 @@ use super::View;
 use super::key_versions::KeyVersionRole;
 use super::metadata::cut::Cut;
 use super::metadata::floor::Floor;
+use super::metadata::hold::HoldReason;
 use super::metadata::known_schema::SharedSchema;
 use crate::runtime::clock::{DAY, millis};
 use crate::runtime::lock;
@@ -147,6 +148,15 @@ impl Topic {
         lock(&self.floors).clone()
     }
 
+    /// Whether some floor of the topic, as it was last read, passes `test`.
+    pub(crate) fn has_floor(&self, test: impl Fn(&Floor) -> bool) -> bool {
+        lock(&self.floors).iter().any(test)
+    }
+
+    pub(crate) fn has_waiting_keys(&self) -> bool {
+        self.has_floor(|floor| floor.holds.of(HoldReason::Waiting) > 0)
+    }
+
     /// Stores the floors, and returns the previous ones.
     pub(crate) fn set_floors(&self, floors: Vec<Floor>) -> Vec<Floor> {
         std::mem::replace(&mut lock(&self.floors), floors)
@@ -172,6 +182,11 @@ impl Topic {
         let mut partitioning = lock(&self.partitioning);
         partitioning.is_compacted = is_compacted;
         partitioning.settled = partitioning.settled.or(committed).or(Some(partitioning.count));
+    }
+
+    /// It is 0 unless Kafka has been asked.
+    pub(crate) fn partition_count(&self) -> i32 {
+        lock(&self.partitioning).count
     }
 
     pub(crate) fn settled_partitions(&self) -> Option<i32> {

@@ -4,6 +4,7 @@ pub(crate) mod check;
 pub(crate) mod dead_letters;
 pub(crate) mod demo;
 pub(crate) mod get;
+pub(crate) mod held;
 pub(crate) mod keys;
 pub(crate) mod migrate;
 pub(crate) mod preview;

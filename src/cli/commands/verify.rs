@@ -38,7 +38,7 @@ pub(crate) struct AdoptArguments {
     yes: bool,
 }
 
-/// Returns true if there is no difference, or none is left after the repair.
+/// Returns true if everything was checked, and no difference is left.
 pub(crate) fn execute(app: &App, Arguments { about, repair }: &Arguments) -> Result<bool> {
     shut_down_on_signal(app)?;
     let target = about.target(app)?;
@@ -79,7 +79,7 @@ pub(crate) fn execute(app: &App, Arguments { about, repair }: &Arguments) -> Res
     let mut lines = vec![describe(&findings, *repair)?];
     lines.extend(problems.iter().cloned());
     about.print(&data, lines.join("\n"))?;
-    Ok(findings.differences() == findings.repaired && problems.is_empty())
+    Ok(findings.differences() == findings.repaired && findings.is_complete() && problems.is_empty())
 }
 
 fn describe(findings: &AuditCounts, is_repair: bool) -> Result<String> {
@@ -92,7 +92,9 @@ fn describe(findings: &AuditCounts, is_repair: bool) -> Result<String> {
         repaired,
         unknown,
         bad_records,
+        unmentioned,
         behind,
+        ..
     } = findings;
     let mut text = format!(
         "{keys} keys: {missing} missing, {outdated} outdated, {altered} altered, {undeleted} \
@@ -106,6 +108,7 @@ fn describe(findings: &AuditCounts, is_repair: bool) -> Result<String> {
             unknown,
             "keys were not checked, as the topic lacks records that their values were built on",
         ),
+        (unmentioned, "stored rows were not checked, as the topic no longer mentions them"),
         (bad_records, "records are bad, and were left out"),
         (behind, "records have not been consumed, and no consumer is making progress"),
     ] {

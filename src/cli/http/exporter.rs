@@ -10,6 +10,7 @@ use super::health::Health;
 use crate::app::App;
 use crate::group::partition_status::PartitionStatus;
 use crate::runtime::metrics::label;
+use crate::view::metadata::hold::HoldReason;
 
 const BUCKETS: [f64; 17] = [
     0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 10.0, 60.0,
@@ -62,6 +63,7 @@ fn set_gauges(app: &App, health: &Health) {
     );
     describe_gauge!("ifnewer_partitions", "The partitions that this process holds.");
     describe_gauge!("ifnewer_stopped_partitions", "Those of them that are stopped.");
+    describe_gauge!("ifnewer_held_keys", "Keys that lack a record which could not be applied.");
     describe_gauge!("ifnewer_lag_records", "Offsets that Redis has not confirmed.");
     describe_gauge!("ifnewer_lag_seconds", "How long ago Redis had all of the partition.");
     for (server, is_up) in health.servers() {
@@ -79,6 +81,10 @@ fn set_gauges(app: &App, health: &Health) {
         }
         gauge!("ifnewer_stopped_partitions", "projection" => name.clone())
             .set(count(PartitionStatus::Stopped));
+        for reason in HoldReason::ALL {
+            let labels = [("projection", name.clone()), ("reason", reason.label().into())];
+            gauge!("ifnewer_held_keys", &labels).set(configured.health.held_keys(reason) as f64);
+        }
         for one in partitions {
             let (topic, number) = one.place;
             let labels =

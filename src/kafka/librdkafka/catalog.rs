@@ -85,6 +85,7 @@ impl AdminCatalog {
                     topic.name().to_owned(),
                     TopicFacts {
                         id: String::new(),
+                        has_id: false,
                         partitions,
                         kept: None,
                         deletes_kept: None,
@@ -207,6 +208,7 @@ impl AdminCatalog {
         topics.retain(|name, _| ids.contains_key(name));
         for (name, facts) in topics.iter_mut().filter(|(name, _)| ids[*name].id != 0) {
             facts.id = format!("{:032x}", ids[name].id);
+            facts.has_id = true;
         }
         Ok(())
     }

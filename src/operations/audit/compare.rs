@@ -6,9 +6,12 @@ use serde_json::Value;
 
 use super::expected::{Expected, Keys};
 use super::{AuditCounts, Difference};
+use crate::pipeline::write::holding::NewHolds;
 use crate::pipeline::write::row_writer::RowWriter;
 use crate::runtime::clock::now_ms;
+use crate::runtime::retry::retry_while_unavailable;
 use crate::view::metadata::floor::Floor;
+use crate::view::metadata::hold::{HoldReason, Unapplied, UnappliedRole};
 use crate::view::rows::Stored;
 
 const PAGE_KEYS: usize = 2000;
@@ -36,6 +39,31 @@ impl Comparison<'_> {
             (page, left) = left.split_at(stored.len());
             self.check_page(page, &stored).await?;
         }
+        if !self.writer.is_dry_run() && !self.writer.view.projection.settings.is_cache() {
+            self.hold_lost(keys).await?;
+        }
+        Ok(())
+    }
+
+    /// Holds the keys whose row Redis lacks, and whose value the topic no longer gives.
+    async fn hold_lost(&self, keys: &Keys<'_>) -> Result<()> {
+        let view = &self.writer.view;
+        let is_lost = |it: &Expected<'_>| it.is_unknown && !it.item.has_expired(now_ms());
+        let unknown: Vec<_> = keys.iter().filter(|(_, expected)| is_lost(expected)).collect();
+        for page in unknown.chunks(PAGE_KEYS) {
+            let keys: Vec<_> = page.iter().map(|(key, _)| &***key).collect();
+            let heads = retry_while_unavailable(None, || view.store.versions(&keys)).await?;
+            let mut new = NewHolds::default();
+            for ((key, expected), head) in page.iter().zip(heads) {
+                if head == Ok(None) {
+                    let keyspace = &expected.partition.topic.keyspaces[expected.item.keyspace];
+                    let reason = HoldReason::MissingBase;
+                    let place = expected.item.origin;
+                    new.add(keyspace, key, Unapplied { place, reason, role: UnappliedRole::Cause });
+                }
+            }
+            new.store(view).await?;
+        }
         Ok(())
     }
 
@@ -46,6 +74,10 @@ impl Comparison<'_> {
     ) -> Result<()> {
         let now_ms = now_ms();
         let settings = &self.writer.view.projection.settings;
+        for ((_, expected), stored) in page.iter().zip(stored) {
+            let has_moved_on = matches!(stored, Ok(Some(entry)) if entry.version.is_newer_than(&expected.item.version) == Ok(true));
+            self.findings.outrun += u64::from(expected.has_returned && has_moved_on);
+        }
         let suspects = page.iter().zip(stored).filter(|((_, expected), stored)| {
             // A cache need not hold anything.
             let is_uncached = matches!(stored, Ok(None | Some(Entry { is_evicted: true, .. })));

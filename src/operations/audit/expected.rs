@@ -1,11 +1,12 @@
 //! What each key should hold, by the same rules that the writer follows.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Mutex;
 
 use anyhow::{Context as _, Result, bail};
 use foldhash::HashMap;
 use ifnewer_connectors::Connector;
-use ifnewer_store::Keyspace;
+use ifnewer_store::{Keyspace, Log};
 
 use super::compare::Comparison;
 use super::spill::{Share, Spill, Spilled, hash};
@@ -27,6 +28,12 @@ pub(crate) struct Expected<'s> {
     pub partition: &'s Partition,
     /// A later change could not be applied, so the value is not known.
     pub is_unknown: bool,
+    /// If both of these hold, the order in which the logs were read matters.
+    has_merge: bool,
+    spans_logs: bool,
+    /// Its value has been merged since the key came back to a log that it had left. A consumer may
+    /// have done that without the changes in between.
+    pub has_returned: bool,
 }
 
 pub(crate) type Keys<'s> = HashMap<Box<str>, Expected<'s>>;
@@ -45,6 +52,10 @@ impl<'s> Expectation<'s> {
             spill.partitions.values().flat_map(|partition| &partition.topic.keyspaces).collect();
         let floors = Floor::read_all(writer.view.metadata(), &keyspaces).await?;
         let mut floors: HashMap<_, _> = keyspaces.into_iter().zip(floors).collect();
+        // What the consumers have missed says nothing about the records that were read here.
+        for floor in floors.values_mut() {
+            floor.loss = None;
+        }
         for (partition, keyspace, truncate) in &spill.truncates {
             floors.entry(&partition.topic.keyspaces[*keyspace]).or_default().raise(*truncate);
         }
@@ -72,13 +83,49 @@ impl<'s> Expectation<'s> {
                 }
                 Ok(bytes <= MAX_BYTES || keys.len() == 1)
             })?;
-            if fits {
+            if fits && self.apply_moved_in_order(share, &mut keys)? {
                 self.writer.in_time(comparison.check(&keys)).await?;
             } else {
                 parts.extend((0..4).map(|quarter| (bits + 2, prefix << 2 | quarter)));
             }
         }
         Ok(())
+    }
+
+    /// Works the keys out again that have merges and have moved between logs, with their changes in
+    /// order. It returns false if those changes do not fit in memory.
+    fn apply_moved_in_order(&self, share: &Share, keys: &mut Keys<'s>) -> Result<bool> {
+        let moved = keys.extract_if(|_, expected| expected.has_merge && expected.spans_logs);
+        let mut logs: HashMap<_, BTreeMap<Log, VecDeque<_>>> =
+            moved.map(|(key, _)| (key, BTreeMap::new())).collect();
+        let mut size = 0;
+        let is_one_key = logs.len() == 1;
+        let fits = logs.is_empty()
+            || share.read_bytes(|bytes| {
+                let change: Spilled<'_> = postcard::from_bytes(bytes)?;
+                if let Some((logs, item)) = logs.get_mut(change.key).zip(change.item()) {
+                    size += bytes.len() + size_of::<Item>();
+                    logs.entry(item.origin.log()).or_default().push_back((item, bytes.to_vec()));
+                }
+                Ok(size <= MAX_BYTES || is_one_key)
+            })?;
+        for (key, mut logs) in logs.into_iter().filter(|_| fits) {
+            let mut visited = Vec::new();
+            let mut has_returned = false;
+            while let Some((item, bytes)) = pop_oldest(&mut logs) {
+                self.apply(&postcard::from_bytes(&bytes)?, keys)?;
+                let log = item.origin.log();
+                if visited.last() != Some(&log) {
+                    has_returned |= visited.contains(&log);
+                    visited.push(log);
+                }
+                has_returned &= item.is_merge();
+            }
+            if let Some(expected) = keys.get_mut(&key) {
+                expected.has_returned = has_returned;
+            }
+        }
+        Ok(fits)
     }
 
     /// Applies one change to `keys`, and returns by how many bytes they have grown.
@@ -103,13 +150,11 @@ impl<'s> Expectation<'s> {
         };
         let floor = &self.floors[&partition.topic.keyspaces[item.keyspace]];
         let is_below_floor = item.is_below(floor);
-        // The order in which consumers met two logs is not known, and a merge depends on it.
-        let spans_logs = known.as_ref().is_some_and(|known| {
-            known.item.origin.log() != item.origin.log()
-                && (known.item.is_merge() || item.is_merge())
-        });
-        let is_merge_onto_unknown = (spans_logs
-            || known.as_ref().is_some_and(|known| known.is_unknown))
+        let has_merge = item.is_merge() || known.as_ref().is_some_and(|known| known.has_merge);
+        let spans_logs = known
+            .as_ref()
+            .is_some_and(|known| known.spans_logs || known.item.origin.log() != item.origin.log());
+        let is_merge_onto_unknown = known.as_ref().is_some_and(|known| known.is_unknown)
             && item.is_merge()
             && !is_below_floor;
         let input = Input {
@@ -126,7 +171,8 @@ impl<'s> Expectation<'s> {
             Ok(ChangeOutcome::Stale(_)) => {
                 drop(state);
                 if let Some(known) = known {
-                    known.is_unknown |= spans_logs;
+                    known.has_merge = has_merge;
+                    known.spans_logs = spans_logs;
                 }
                 return Ok(0);
             }
@@ -138,7 +184,15 @@ impl<'s> Expectation<'s> {
         let item =
             Item { version: state.version.filter(|_| !is_unknown).unwrap_or(item.version), ..item };
         let value = state.value.map(Into::into);
-        let expected = Expected { item, value, partition, is_unknown };
+        let expected = Expected {
+            item,
+            value,
+            partition,
+            is_unknown,
+            has_merge,
+            spans_logs,
+            has_returned: false,
+        };
         let after = size(expected.value.as_deref());
         match known {
             Some(known) => *known = expected,
@@ -168,4 +222,11 @@ impl<'s> Expectation<'s> {
         }
         Ok(())
     }
+}
+
+/// Takes the oldest of the changes that are next in each log.
+fn pop_oldest<T>(logs: &mut BTreeMap<Log, VecDeque<(Item, T)>>) -> Option<(Item, T)> {
+    let heads = logs.values_mut().filter_map(|log| Some((log.front()?.0.version, log)));
+    let oldest = heads.reduce(|a, b| if a.0.is_newer_than(&b.0) == Ok(true) { b } else { a });
+    oldest?.1.pop_front()
 }

@@ -7,8 +7,9 @@
 pub(crate) mod adopt;
 mod compare;
 mod expected;
-mod former_ids;
+mod requested;
 mod spill;
+mod unmentioned;
 
 use std::sync::{Arc, Mutex};
 
@@ -17,7 +18,9 @@ use serde::Serialize;
 
 use self::compare::Comparison;
 use self::expected::Expectation;
+pub(crate) use self::requested::repair_on_request;
 use self::spill::Spill;
+use super::held::review;
 use crate::group::lease::Lease;
 use crate::group::mapping_check::register_mapping;
 use crate::group::mapping_writers::finish_repair;
@@ -28,6 +31,7 @@ use crate::pipeline::Pipeline;
 use crate::pipeline::write::row_writer::RowWriter;
 use crate::runtime::lock;
 use crate::view::partition::Pass;
+use crate::view::recovery::UnreadGap;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -53,6 +57,11 @@ pub(crate) struct AuditCounts {
     /// Keys whose value the topic no longer implies, as it has lost records that they were built
     /// on.
     pub unknown: u64,
+    /// Stored rows that the topic no longer mentions.
+    pub unmentioned: u64,
+    /// Keys that may have been merged wrongly, and that have changed again during the audit.
+    #[serde(skip)]
+    pub outrun: u64,
     pub bad_records: u64,
     /// How many records the consumers have yet to write.
     pub behind: u64,
@@ -61,6 +70,11 @@ pub(crate) struct AuditCounts {
 impl AuditCounts {
     pub(crate) fn differences(&self) -> u64 {
         self.missing + self.outdated + self.altered + self.undeleted
+    }
+
+    /// Whether every key and every record was checked.
+    pub(crate) fn is_complete(&self) -> bool {
+        self.unknown + self.unmentioned + self.bad_records + self.behind == 0
     }
 }
 
@@ -74,8 +88,8 @@ pub(crate) struct Audit<'a> {
 }
 
 impl Audit<'_> {
-    /// Compares the keys of `entity`, or all keys. After a repair, it also returns what is still
-    /// wrong because of a changed mapping.
+    /// Compares the keys of `entity`, or all keys. It also returns what is wrong that the topic
+    /// cannot show or mend.
     pub(crate) async fn verify(
         &mut self,
         entity: Option<&str>,
@@ -97,14 +111,34 @@ impl Audit<'_> {
                 problems
                     .extend(finish_repair(&view, topic, &beginnings, findings.unknown == 0).await?);
             }
-            problems.dedup();
         }
+        let advice = &view.projection.advice;
+        for topic in topic_snapshot.topics() {
+            if !writer.is_dry_run() {
+                review(&writer, topic).await?;
+            }
+            let target = view.projection.target_of(&topic.name);
+            for floor in view.floors_of(topic).await? {
+                problems.extend(floor.loss.map(|loss| loss.explain(advice, &target)));
+                problems.extend(floor.holds.explain(advice, &target));
+            }
+        }
+        problems.sort_unstable();
+        problems.dedup();
         Ok((AuditCounts { behind, ..findings }, problems))
     }
 
     async fn read(&self, topic_snapshot: &TopicSnapshot) -> Result<Spill> {
         let view = self.pipeline.view();
         let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
+        // A gap matters only to a key that has moved into its partition.
+        let has_partitions = topic_snapshot.partition_ranges.len() > 1;
+        let ranges = ranges.watching_gaps(if has_partitions {
+            topic_snapshot.compacted_logs()
+        } else {
+            Vec::new()
+        });
+        ranges.trust_order();
         if view.projection.folds && self.has_other_logs(topic_snapshot).await? {
             // The first event of a key in this topic may not be the key's first event.
             ranges.distrust_beginnings();
@@ -118,7 +152,13 @@ impl Audit<'_> {
             .pipeline
             .feed_to(|pending_chunks| Spill::fill(view.clone(), spill.clone(), pending_chunks))?;
         ranges.feed(feed, &pace).await?;
-        Ok(std::mem::take(&mut *lock(&spill)))
+        let spill = std::mem::take(&mut *lock(&spill));
+        for partition in spill.partitions.values() {
+            let gap =
+                partition.unread_gap().map(|gap| UnreadGap { before: partition.start, ..gap });
+            partition.set_unread_gap(gap);
+        }
+        Ok(spill)
     }
 
     /// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
@@ -165,13 +205,14 @@ impl Audit<'_> {
         }
         if !writer.is_dry_run() {
             expectation.enforce_floors().await?;
-            // A bad record may be the very one that names a key.
-            if spill.bad_records == 0 {
-                let removed = former_ids::remove(writer, topic_snapshot, &shares).await?;
-                comparison.findings.undeleted += removed;
-                comparison.findings.repaired += removed;
-            }
         }
+        // A bad record may be the very one that names a key.
+        let may_remove = !writer.is_dry_run() && spill.bad_records == 0;
+        let (removed, left) =
+            unmentioned::check(writer, topic_snapshot, &shares, may_remove).await?;
+        comparison.findings.undeleted += removed;
+        comparison.findings.repaired += removed;
+        comparison.findings.unmentioned = left;
         Ok(AuditCounts { bad_records: spill.bad_records, ..comparison.findings })
     }
 }

@@ -6,7 +6,7 @@ use humantime::format_duration;
 use super::Findings;
 use crate::config::projection::OnError;
 use crate::group::offsets::{PartitionOffsets, StartRefusal};
-use crate::group::topics::{admit_topic, missing_topic};
+use crate::group::topics::{admit_topic, missing_topic, refusals};
 use crate::kafka::api::{Catalog, TopicFacts, Topics, partitions_of};
 use crate::kafka::error::RequestError;
 use crate::kafka::librdkafka::Cluster;
@@ -34,7 +34,7 @@ impl<'a> KafkaCheck<'a> {
     }
 
     /// Returns the partitions that can be read.
-    pub(crate) fn run(&self, findings: Findings<'_>) -> Vec<PartitionRange> {
+    pub(crate) async fn run(&self, findings: Findings<'_>) -> Vec<PartitionRange> {
         let mut partition_ranges = Vec::new();
         match &self.topics {
             Ok(topics) => {
@@ -43,7 +43,7 @@ impl<'a> KafkaCheck<'a> {
                     findings.of("topics").fail(problem, fix);
                 }
                 for (name, facts) in topics {
-                    match self.topic(name, facts, findings) {
+                    match self.topic(name, facts, findings).await {
                         Ok(more) => partition_ranges.extend(more),
                         Err(error) => {
                             findings.of("topics").fail(error, "mend that, and check again")
@@ -60,7 +60,7 @@ impl<'a> KafkaCheck<'a> {
         partition_ranges
     }
 
-    fn topic(
+    async fn topic(
         &self,
         name: &str,
         facts: &TopicFacts,
@@ -100,25 +100,28 @@ impl<'a> KafkaCheck<'a> {
                 Err(RequestError::Forbidden { .. }) => return Ok(Vec::new()),
                 all_offsets => all_offsets?,
             };
-        let partition_ranges = (0..).zip(all_offsets).map(|(number, offsets)| {
-            if let Err(refusal) = offsets.start(self.view.projection.settings.allow_partial_view) {
-                let advice = &self.view.projection.advice;
-                let fix = match refusal {
-                    StartRefusal::Partial(_) => {
-                        format!("set allow_partial_view, and {}", advice.resend_rows)
-                    }
-                    StartRefusal::Missed { .. } => {
-                        format!("reset the group's offsets, and {}", advice.resend_rows)
-                    }
-                    _ => "raise key_version, and use a new kafka.group".into(),
-                };
-                findings.of("offsets").fail(
-                    format_args!("{name} partition {number}: {}", refusal.explain(advice)),
-                    fix,
-                );
-            }
-            offsets.partition_range(topic.clone(), number)
-        });
+        let advice = &self.view.projection.advice;
+        for (number, refusal) in
+            refusals(self.view, &self.kafka.group, &topic, facts, &all_offsets).await?
+        {
+            let fix = match refusal {
+                StartRefusal::Partial(_) => {
+                    format!(
+                        "add a resync section, or set allow_partial_view and {}",
+                        advice.resend_rows
+                    )
+                }
+                StartRefusal::Missed { .. } => {
+                    format!("reset the group's offsets, and {}", advice.resend_rows)
+                }
+                _ => "raise key_version, and use a new kafka.group".into(),
+            };
+            let problem = format_args!("{name} partition {number}: {}", refusal.explain(advice));
+            findings.of("offsets").fail(problem, fix);
+        }
+        let partition_ranges = (0..)
+            .zip(all_offsets)
+            .map(|(number, offsets)| offsets.partition_range(topic.clone(), number));
         Ok(partition_ranges.collect())
     }
 

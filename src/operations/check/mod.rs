@@ -106,9 +106,11 @@ impl Servers<'_> {
     async fn check_topics(&self, factory: &ClientFactory, views: &[&View], findings: Findings<'_>) {
         let has_redis = self.store.ping().await.is_ok();
         for (index, &view) in views.iter().enumerate() {
+            // Without Redis, the records are compared only with each other.
+            let view = if has_redis { view.read_only() } else { view.with_store(&Store::memory()) };
             let projection = &view.projection;
             let kafka = factory.cluster_for(&projection.name);
-            let kafka_check = match KafkaCheck::new(&kafka, view) {
+            let kafka_check = match KafkaCheck::new(&kafka, &view) {
                 Ok(kafka_check) => kafka_check,
                 Err(error) => {
                     let fix = "check kafka.brokers and kafka.properties, and that the addresses \
@@ -120,9 +122,7 @@ impl Servers<'_> {
                 findings.of("kafka").ok("it answers");
             }
             let findings = Findings { projection: Some(&projection.name), ..findings };
-            let partition_ranges = kafka_check.run(findings);
-            // Without Redis, the records are compared only with each other.
-            let view = if has_redis { view.read_only() } else { view.with_store(&Store::memory()) };
+            let partition_ranges = kafka_check.run(findings).await;
             let mut inspection = InspectionReport::new(projection);
             for topic in partition_ranges.chunk_by(|a, b| a.topic.name == b.topic.name) {
                 sample::check(&kafka, &view, topic, inspection.as_mut(), findings.of("records"))

@@ -108,7 +108,7 @@ impl KeyVersionCopy<'_> {
                 let ends = self.topic.ends();
                 let (lost, cause) = match &floor.loss {
                     Some(loss) if has_copied && !loss.lost.is_empty() => (&loss.lost, loss.cause),
-                    _ => (&ends, LossCause::Forgotten),
+                    _ => (&ends, LossCause::NotCopied),
                 };
                 metadata.add_loss(&keyspaces[new], lost, cause, &ends).await?;
             }

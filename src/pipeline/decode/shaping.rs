@@ -137,12 +137,13 @@ impl Shaping<'_> {
         let follows_origin = change.origin.is_some() && change.action == Action::Delete;
         let expires_at_ms =
             mapped.expires_at_ms.or_else(|| projection.settings.expiry_ms(change.id, &origin));
+        let changes_key = change.has_new_id || change.needs_free_id;
         let keeps_row = change.has_new_id
             && kind == Kind::Delete
             && matches!(origin.position(), Position::Wal { .. })
             && !projection.settings.is_cache();
         let (kind, value) = match (partition.pass, kind) {
-            (Pass::Ahead { .. }, Kind::Put | Kind::Delete) if !change.has_new_id => (kind, value),
+            (Pass::Ahead { .. }, Kind::Put | Kind::Delete) if !changes_key => (kind, value),
             (Pass::Ahead { .. }, _) => return Ok(None),
             // A rebuild must write this row once more, so that its new key can take it.
             (Pass::Deletes { unconsumed: u64::MAX, .. }, _) if keeps_row => return Ok(None),

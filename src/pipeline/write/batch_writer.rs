@@ -110,6 +110,10 @@ impl<'p> BatchWriter<'p> {
     /// there was a TRUNCATE.
     async fn prepare(&self, batch: &Batch<'_>) -> Result<bool> {
         let new: Vec<_> = batch.partitions().filter(|partition| partition.needs_noting()).collect();
+        if !new.is_empty() {
+            // The start of a reading may have changed the floors.
+            lock(&self.floors).clear();
+        }
         self.pipeline.view().metadata().add_logs(new.into_iter()).await?;
         let truncates = batch.steps.iter().filter_map(|step| Some((step, step.item.truncate()?)));
         let mut truncates: Vec<_> = truncates.collect();

@@ -85,6 +85,7 @@ impl Catalog for Client {
         let broker = self.reach()?;
         let facts = TopicFacts {
             id: broker.topic_id(),
+            has_id: broker.settings.has_topic_ids,
             partitions: broker.topic.logs.len() as i32,
             kept: None,
             deletes_kept: broker.settings.is_compacted.then_some(DELETES_KEPT),

@@ -23,8 +23,17 @@ pub(crate) enum LossCause {
     OffsetsMoved,
     UnknownGroup,
     NewTopic,
+    NotCopied,
     SkippedTruncate,
     SkippedKeyChange,
+}
+
+impl LossCause {
+    /// Whether a stored row from before the lost records may lack a change.
+    fn outdates_rows(self) -> bool {
+        use LossCause::{ExpiredUnread, Forgotten, NewTopic, OffsetsMoved, UnknownGroup};
+        matches!(self, Forgotten | ExpiredUnread | OffsetsMoved | UnknownGroup | NewTopic)
+    }
 }
 
 impl fmt::Display for LossCause {
@@ -52,6 +61,7 @@ impl fmt::Display for LossCause {
                 "the topic is a mirror or was created again, so it may lack records of the earlier \
                  one"
             }
+            Self::NotCopied => "a new key version lacks rows that the topic no longer holds",
             Self::SkippedTruncate => "a TRUNCATE could not be applied, so its rows are still there",
             Self::SkippedKeyChange => {
                 "a change of a deferrable key was passed over, so a row may be missing"
@@ -76,6 +86,8 @@ pub(crate) struct Loss {
     pub since_ms: i64,
     /// For each log that has lost something, the offset from which it is complete.
     pub lost: Cut,
+    /// The part of `lost` before which a stored row may lack a change.
+    unread: Cut,
     /// The partitions' ends when the loss was noticed. A later snapshot lies after them.
     pub noted: Cut,
 }
@@ -99,16 +111,18 @@ impl Loss {
     ) -> Self {
         let known = known.cloned().unwrap_or_default();
         let all_lost = known.lost.joined(lost);
+        let unread =
+            if cause.outdates_rows() { known.unread.joined(lost) } else { known.unread.clone() };
         if known.noted.reaches(lost) {
-            return Self { lost: all_lost, ..known };
+            return Self { lost: all_lost, unread, ..known };
         }
         let noted = known.noted.joined(ends).joined(lost);
-        Self { cause, since_ms: now_ms.max(known.since_ms + 1), lost: all_lost, noted }
+        Self { cause, since_ms: now_ms.max(known.since_ms + 1), lost: all_lost, unread, noted }
     }
 
     /// Whether a record of the key may be missing between its `stored` row and a change in `log`.
     pub(crate) fn may_lie_between(&self, stored: &ChangeVersion, log: Log) -> bool {
-        self.lost.covers(stored) || stored.log() != log && self.lost.offset(log).is_some()
+        self.unread.covers(stored) || stored.log() != log && self.unread.offset(log).is_some()
     }
 
     /// Returns the cause, and the steps that make `target` complete again.
