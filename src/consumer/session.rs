@@ -337,6 +337,17 @@ impl<'c> Session<'c> {
         }
     }
 
+    /// Asks about the topics now, where the next regular answer would come too late.
+    async fn look_at_topics(&mut self) -> Result<()> {
+        let view = self.pipeline.view();
+        let mut topics = self.ask(|catalog| catalog.topics(&view.projection.topics)).await?;
+        let Member { kafka, catalog, .. } = self.member;
+        let identifying =
+            lineage::identify_anew(view, &**catalog, kafka.group(), &mut topics, false);
+        self.shutdown.interrupt(identifying).await?;
+        self.learn(topics)
+    }
+
     async fn all_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<PartitionOffsets>> {
         self.ask(|catalog| PartitionOffsets::read(catalog, partitions, &self.subscription.facts))
             .await
@@ -365,8 +376,15 @@ impl<'c> Session<'c> {
         partitions: &[TopicPartition],
         is_reopened: bool,
     ) -> Result<Vec<AssignedPartition>> {
-        let Subscription { facts, topics } = &self.subscription;
         let mut openings = Vec::new();
+        // A checkpoint must not be used on a topic that has just replaced its own.
+        if !partitions.is_empty() {
+            self.look_at_topics().await?;
+        }
+        if self.ending == Some(Ending::StartOver) {
+            return Ok(Vec::new());
+        }
+        let Subscription { facts, topics } = &self.subscription;
         for (name, topic) in topics {
             let numbers = partitions.iter().filter(|(own, _)| own == name).map(|(_, it)| *it);
             // An assignment can name a new partition before the next look at the topics does.
@@ -436,12 +454,7 @@ impl<'c> Session<'c> {
 
     async fn out_of_range(&mut self, place: &TopicPartition, error: &ClientError) -> Result<()> {
         let view = self.pipeline.view();
-        let mut topics = self.ask(|catalog| catalog.topics(&view.projection.topics)).await?;
-        let Member { kafka, catalog, .. } = self.member;
-        let identifying =
-            lineage::identify_anew(view, &**catalog, kafka.group(), &mut topics, false);
-        self.shutdown.interrupt(identifying).await?;
-        self.learn(topics)?;
+        self.look_at_topics().await?;
         if self.ending.is_some() {
             return Ok(());
         }

@@ -72,6 +72,12 @@ impl ClientError {
         Self { code, text, place: None, is_fatal: false }
     }
 
+    /// The topic `name` has been created again while it was being read.
+    pub(crate) fn replaced_topic(name: &str) -> Self {
+        let text = "the topic was deleted and created again".to_owned();
+        Self { place: Some((name.to_owned(), 0)), ..Self::new(Code::OffsetOutOfRange, text) }
+    }
+
     /// Whether the error is permanent, so that a retry will not help.
     pub(crate) fn is_final(&self) -> bool {
         self.is_fatal

@@ -102,7 +102,8 @@ impl Checker {
         redis: &SimulatedRedis,
     ) {
         let mut records: Vec<(&Appended, bool)> = Vec::new();
-        records.extend(topic.deleted_logs.iter().flat_map(|log| &log.records).map(|it| (it, true)));
+        let deleted = topic.deleted_logs.iter().flat_map(|log| &log.records);
+        records.extend(deleted.map(|it| (it, it.timestamp_ms < promise.before_ms)));
         for (partition, log) in topic.logs.iter().enumerate() {
             let next = promise.offsets.get(partition).copied().unwrap_or(0);
             for (offset, appended) in (0..).zip(&log.records) {

@@ -22,6 +22,12 @@ pub(super) enum Operation {
     Insert(Row),
     Update(Row),
     UpdateKeepingBody(Row),
+    /// The row of `from` becomes `row`.
+    KeyChange {
+        from: Id,
+        row: Row,
+        keeps_body: bool,
+    },
     Delete(Id),
     Truncate,
 }
@@ -34,21 +40,18 @@ pub(super) struct Change {
 }
 
 impl Change {
-    fn concerns(&self, id: Id) -> bool {
+    /// What it leaves of the row `id`, if it concerns that row.
+    fn result_for(&self, id: Id) -> Option<Option<&Row>> {
         match &self.operation {
-            Operation::Delete(deleted) => *deleted == id,
-            Operation::Truncate => true,
-            _ => self.row().is_some_and(|row| row.id == id),
-        }
-    }
-
-    /// The row that it leaves, if it removes none.
-    fn row(&self) -> Option<&Row> {
-        match &self.operation {
-            Operation::Insert(row) | Operation::Update(row) | Operation::UpdateKeepingBody(row) => {
-                Some(row)
+            Operation::Truncate => Some(None),
+            Operation::Delete(gone) | Operation::KeyChange { from: gone, .. } if *gone == id => {
+                Some(None)
             }
-            Operation::Delete(_) | Operation::Truncate => None,
+            Operation::Delete(_) => None,
+            Operation::Insert(row)
+            | Operation::Update(row)
+            | Operation::UpdateKeepingBody(row)
+            | Operation::KeyChange { row, .. } => (row.id == id).then_some(Some(row)),
         }
     }
 }
@@ -78,7 +81,7 @@ impl Database {
     }
 
     fn row_at(&self, id: Id, lsn: Lsn) -> Option<&Row> {
-        self.changes[..lsn as usize].iter().rfind(|change| change.concerns(id))?.row()
+        self.changes[..lsn as usize].iter().rev().find_map(|change| change.result_for(id))?
     }
 
     /// The first place from `since` on at which the row had `state`. `None` is a row that is absent.
@@ -87,7 +90,7 @@ impl Database {
             return Some(since);
         }
         let mut later = self.changes[since as usize..].iter();
-        later.find(|change| change.concerns(id) && change.row() == state).map(|change| change.lsn)
+        later.find(|change| change.result_for(id) == Some(state)).map(|change| change.lsn)
     }
 
     /// Inserts or updates the row. With `keeps_body`, an update leaves the large column alone.
@@ -102,6 +105,14 @@ impl Database {
             Some(_) => Operation::Update(row),
         };
         self.commit(operation, now_ms);
+    }
+
+    /// Does nothing unless `from` has a row, and `to` has none.
+    pub(super) fn change_key(&mut self, from: Id, to: Id, keeps_body: bool, now_ms: i64) {
+        if let Some(old) = self.row(from).filter(|_| self.row(to).is_none()) {
+            let row = Row { id: to, revision: self.lsn() + 1, body: old.body.clone() };
+            self.commit(Operation::KeyChange { from, row, keeps_body }, now_ms);
+        }
     }
 
     pub(super) fn delete(&mut self, id: Id, now_ms: i64) {

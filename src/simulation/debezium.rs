@@ -14,6 +14,8 @@ pub(super) struct Outgoing {
     /// Whoever has applied the record has the row as it was at this place, or newer.
     pub lsn: Lsn,
     pub value: Option<String>,
+    /// The name of the header that marks one half of a change of the primary key.
+    pub header: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -47,21 +49,34 @@ pub(super) fn snapshot_record(row: &Row, lsn: Lsn, now_ms: i64) -> Outgoing {
     let mut source = source(now_ms * 1000);
     source["snapshot"] = json!("incremental");
     let value = envelope("r", Value::Null, json!(row), source, now_ms);
-    Outgoing { id: Some(row.id), lsn, value: Some(value) }
+    Outgoing { id: Some(row.id), lsn, value: Some(value), header: None }
 }
 
 fn records_of(change: &Change, now_ms: i64) -> Vec<Outgoing> {
-    let (op, id, before, after) = match &change.operation {
-        Operation::Insert(row) => ("c", Some(row.id), Value::Null, json!(row)),
-        Operation::Update(row) => ("u", Some(row.id), Value::Null, json!(row)),
-        Operation::UpdateKeepingBody(row) => {
-            ("u", Some(row.id), Value::Null, json!(Row { body: PLACEHOLDER.into(), ..*row }))
-        }
-        Operation::Delete(id) => {
-            ("d", Some(*id), json!({ "id": id, "revision": null, "body": null }), Value::Null)
-        }
-        Operation::Truncate => ("t", None, Value::Null, Value::Null),
+    let without_body = |row: &Row| json!(Row { body: PLACEHOLDER.into(), ..*row });
+    let event = |op, id, after| event(change, op, id, after, now_ms);
+    let delete = |id: Id, header| {
+        let record = Outgoing { header, ..event("d", Some(id), Value::Null) };
+        vec![record.clone(), Outgoing { value: None, header: None, ..record }]
     };
+    match &change.operation {
+        Operation::Insert(row) => vec![event("c", Some(row.id), json!(row))],
+        Operation::Update(row) => vec![event("u", Some(row.id), json!(row))],
+        Operation::UpdateKeepingBody(row) => vec![event("u", Some(row.id), without_body(row))],
+        Operation::KeyChange { from, row, keeps_body } => {
+            let after = if *keeps_body { without_body(row) } else { json!(row) };
+            let create =
+                Outgoing { header: Some("__debezium.oldkey"), ..event("c", Some(row.id), after) };
+            [delete(*from, Some("__debezium.newkey")), vec![create]].concat()
+        }
+        Operation::Delete(id) => delete(*id, None),
+        Operation::Truncate => vec![event("t", None, Value::Null)],
+    }
+}
+
+fn event(change: &Change, op: &str, id: Option<Id>, after: Value, now_ms: i64) -> Outgoing {
+    let before =
+        if op == "d" { json!({ "id": id, "revision": null, "body": null }) } else { Value::Null };
     // Each change is a transaction, which begins where the previous one was committed.
     let position = 1_000_000 + 100 * change.lsn;
     let mut source = source(change.time_us);
@@ -70,11 +85,7 @@ fn records_of(change: &Change, now_ms: i64) -> Vec<Outgoing> {
     source["txId"] = json!(change.lsn);
 
     let value = Some(envelope(op, before, after, source, now_ms));
-    let mut records = vec![Outgoing { id, lsn: change.lsn, value }];
-    if op == "d" {
-        records.push(Outgoing { id, lsn: change.lsn, value: None });
-    }
-    records
+    Outgoing { id, lsn: change.lsn, value, header: None }
 }
 
 fn source(time_us: i64) -> Value {

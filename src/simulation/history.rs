@@ -9,7 +9,7 @@ use tokio::task::LocalSet;
 use tokio::time::{Instant, sleep};
 
 use super::checker::Violation;
-use super::scenario::{KnownFault, Scenario};
+use super::scenario::Scenario;
 use super::trace::{EPOCH_MS, Trace};
 use super::world::World;
 use crate::runtime::lock;
@@ -21,7 +21,6 @@ const RECOVERY: Duration = Duration::from_secs(180);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Options {
-    pub exposed: Option<KnownFault>,
     /// Adds the consumers' log to the trace.
     pub has_log: bool,
 }
@@ -36,8 +35,8 @@ pub(super) struct Outcome {
 pub(super) enum Ending {
     /// Redis equals the database, and the status is `live`.
     Live,
-    /// Kafka has removed records, and the status is `incomplete` or `stopped`.
-    Reported,
+    /// The same, after the status has reported a loss or held keys, and every row was sent again.
+    Mended,
 }
 
 pub(super) fn run(seed: u64, options: Options) -> Outcome {
@@ -55,7 +54,7 @@ pub(super) fn run(seed: u64, options: Options) -> Outcome {
         tracing::subscriber::set_default(log.with_writer(move || trace.clone()).finish())
     });
 
-    let history = || LocalSet::new().block_on(&runtime, live(seed, options, trace.clone()));
+    let history = || LocalSet::new().block_on(&runtime, live(seed, trace.clone()));
     let result = catch_unwind(AssertUnwindSafe(history)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
@@ -64,9 +63,9 @@ pub(super) fn run(seed: u64, options: Options) -> Outcome {
     Outcome { trace: trace.lines(), result }
 }
 
-async fn live(seed: u64, options: Options, trace: Trace) -> Result<Ending, Violation> {
+async fn live(seed: u64, trace: Trace) -> Result<Ending, Violation> {
     let mut random = StdRng::seed_from_u64(seed);
-    let scenario = Scenario::draw(&mut random, options.exposed);
+    let scenario = Scenario::draw(&mut random);
     trace.add(format_args!("seed {seed}: {scenario:?}"));
     let mut world = World::start(scenario, random, trace);
     for _ in 0..world.scenario.steps {
@@ -77,14 +76,15 @@ async fn live(seed: u64, options: Options, trace: Trace) -> Result<Ending, Viola
     finish(&mut world).await
 }
 
-/// At the end Redis equals the database, or the status says that it does not.
+/// At the end Redis equals the database, or the status says that it does not and its remedy works.
 async fn finish(world: &mut World) -> Result<Ending, Violation> {
-    let healed = Instant::now();
+    let mut since = Instant::now();
+    let mut ending = Ending::Live;
     loop {
         sleep(Duration::from_secs(2)).await;
         world.supervise().await;
         world.verdict()?;
-        if healed.elapsed() < SETTLING {
+        if since.elapsed() < SETTLING {
             continue;
         }
         let status = world.monitor.check().await;
@@ -94,12 +94,14 @@ async fn finish(world: &mut World) -> Result<Ending, Violation> {
             difference = lock(&world.checker).lost_tombstone();
         }
         if status.is_live() && difference.is_none() {
-            return Ok(Ending::Live);
+            return Ok(ending);
         }
-        if status.needs_operator() && world.has_lost_records() {
-            return Ok(Ending::Reported);
+        if status.needs_operator() && world.may_need_operator() && ending == Ending::Live {
+            world.resend_and_prune().await?;
+            ending = Ending::Mended;
+            since = Instant::now();
         }
-        if healed.elapsed() > RECOVERY {
+        if since.elapsed() > RECOVERY {
             return Err(match difference.filter(|_| status.is_live()) {
                 Some(difference) => Violation::LiveButNotRight(difference),
                 None => Violation::NeedlessStop(format!("the status stays {status}")),

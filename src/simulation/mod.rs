@@ -34,8 +34,7 @@ fn setting<T: FromStr<Err: std::fmt::Display>>(name: &str) -> Option<T> {
 fn every_history_keeps_the_three_rules() {
     let first: u64 = setting("FROM").unwrap_or(0);
     let count = setting("SEEDS").unwrap_or(DEFAULT_SEEDS);
-    let options =
-        Options { exposed: setting("KNOWN_FAULT"), has_log: setting("TRACE").unwrap_or(false) };
+    let options = Options { has_log: setting("TRACE").unwrap_or(false) };
 
     let began = Instant::now();
     let run = |seed| {
@@ -55,10 +54,10 @@ fn every_history_keeps_the_three_rules() {
 
     let count_of = |ending| endings.iter().filter(|&&it| it == ending).count();
     println!(
-        "{count} histories in {:.1} s: {} ended live, {} reported a loss, {} broke a rule",
+        "{count} histories in {:.1} s: {} ended live, {} did so after the advised remedy, {} broke a rule",
         began.elapsed().as_secs_f64(),
         count_of(Some(Ending::Live)),
-        count_of(Some(Ending::Reported)),
+        count_of(Some(Ending::Mended)),
         count_of(None),
     );
     assert_eq!(count_of(None), 0, "repeat a history with: scripts/simulate --seed N");
@@ -90,7 +89,7 @@ fn a_seed_fixes_the_whole_history() {
 #[test]
 fn the_log_level_changes_nothing() {
     for seed in 0..setting("SEEDS").unwrap_or(10) {
-        let mut logged = trace_of(seed, Options { has_log: true, ..Options::default() });
+        let mut logged = trace_of(seed, Options { has_log: true });
         logged.retain(|line| !line.contains(trace::LOG_MARK));
         assert_same(seed, &logged, &trace_of(seed, Options::default()));
     }

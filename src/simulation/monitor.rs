@@ -28,10 +28,8 @@ impl Status {
     }
 
     pub(super) fn needs_operator(&self) -> bool {
-        self.0
-            .partitions
-            .iter()
-            .any(|it| matches!(it.state, PartitionStatus::Incomplete | PartitionStatus::Stopped))
+        use PartitionStatus::{Degraded, Incomplete, Stopped};
+        self.0.partitions.iter().any(|it| matches!(it.state, Degraded | Incomplete | Stopped))
     }
 }
 
@@ -57,6 +55,8 @@ pub(super) struct Monitor {
     requested: Notify,
     /// How often Redis has lost writes, or the topic was created again.
     losses: Cell<u32>,
+    /// The number of losses before the last status that showed every partition to be up to date.
+    losses_handled: Cell<u32>,
 }
 
 impl Monitor {
@@ -70,8 +70,8 @@ impl Monitor {
         let (kafka, store) = (cluster.connect(), redis.connect().0);
         let environment = Environment { config, kafka, store, shutdown: Shutdown::default() };
         let reader = programs::status_reader(environment).expect("the config is valid");
-        let (requested, losses) = Default::default();
-        Self { reader, cluster, redis, checker, trace, requested, losses }
+        let (requested, losses, losses_handled) = Default::default();
+        Self { reader, cluster, redis, checker, trace, requested, losses, losses_handled }
     }
 
     /// Runs beside the steps, so that a slow status does not hold them up.
@@ -91,10 +91,23 @@ impl Monitor {
         self.losses.update(|losses| losses + 1);
     }
 
+    /// Whether the consumers have read everything again since the last loss.
+    pub(super) fn has_handled_losses(&self) -> bool {
+        self.losses_handled.get() == self.losses.get()
+    }
+
     pub(super) async fn check(&self) -> Status {
         let (losses, began_ms) = (self.losses.get(), now_ms());
         let status = Status(self.reader.read().await);
         self.trace.add(format_args!("  status: {status}"));
+        let partitions = &status.0.partitions;
+        if status.0.problems.is_empty()
+            && partitions
+                .iter()
+                .all(|it| it.lag_records == 0 && it.state < PartitionStatus::NoConsumer)
+        {
+            self.losses_handled.set(losses);
+        }
         if status.is_live() && self.losses.get() == losses {
             let promise = Promise {
                 offsets: status.0.partitions.iter().map(|partition| partition.offset).collect(),

@@ -11,6 +11,7 @@ use rand::seq::IteratorRandom as _;
 use tokio::time::{Instant, sleep};
 
 use super::checker::{Checker, Violation};
+use super::database::Id;
 use super::debezium::{Debezium, Outgoing, snapshot_record};
 use super::kafka::{Cluster, Network, SESSION_TIMEOUT};
 use super::monitor::Monitor;
@@ -44,6 +45,11 @@ pub(super) struct World {
     kafka_heals_at: Instant,
     redis_heals_at: Instant,
     has_resent: bool,
+    has_bad_records: bool,
+    /// The operator has followed the advice for a topic whose beginning has expired.
+    allows_partial_view: bool,
+    /// Something has happened that only Redis or only the commits can show, until both know of it.
+    is_evidence_single: bool,
     has_redis_lost_writes: bool,
     random: StdRng,
     trace: Trace,
@@ -81,6 +87,9 @@ impl World {
             kafka_heals_at: now,
             redis_heals_at: now,
             has_resent: false,
+            has_bad_records: false,
+            allows_partial_view: false,
+            is_evidence_single: false,
             has_redis_lost_writes: false,
             random,
             trace,
@@ -94,10 +103,50 @@ impl World {
     /// Whether Kafka may have removed records that the consumers need. Only then may they give up.
     pub(super) fn has_lost_records(&self) -> bool {
         let topic = &self.cluster.broker().topic;
-        let may_lack_history = self.scenario.kafka.is_compacted || topic.incarnation > 0;
         topic.has_expired_records()
             || topic.has_compacted_records()
-            || may_lack_history && self.has_redis_lost_writes
+            || topic.incarnation > 0
+            || self.scenario.kafka.is_compacted
+                && (self.has_redis_lost_writes || self.scenario.has(Event::ExpiredOffsets))
+    }
+
+    /// Whether anything has happened that the consumers cannot make up for by reading the topic.
+    pub(super) fn may_need_operator(&self) -> bool {
+        // A former row is lost if its key waits, or if Redis keeps the delete and loses the create.
+        let may_lose_former_row = self.scenario.has(Event::KeyChange)
+            && self.scenario.has(Event::PartialUpdate)
+            && (self.cluster.broker().topic.logs.len() > 1
+                || self.has_redis_lost_writes
+                || self.scenario.has(Event::Eviction)
+                || self.scenario.has(Event::Replay));
+        // Without topic ids, offsets that are gone look like a topic that was created again.
+        let has_no_ids = !self.scenario.kafka.has_topic_ids;
+        self.has_lost_records() || self.has_bad_records || may_lose_former_row || has_no_ids
+    }
+
+    /// Follows the advice of the status: has every row sent again, and removes the others.
+    pub(super) async fn resend_and_prune(&mut self) -> Result<(), Violation> {
+        self.trace.add("the operator has every row sent again");
+        self.allows_partial_view = true;
+        let (cluster, checker) = (self.cluster.clone(), self.checker.clone());
+        let last_id = self.scenario.last_id;
+        let send_rows = move || send_snapshot(&cluster, &checker, last_id);
+        let program = |environment| programs::resync(environment, send_rows);
+        let process = Process::start(&self.cluster, &self.redis, self.config(), program);
+        let began = Instant::now();
+        while !process.has_ended() {
+            if began.elapsed() > Duration::from_secs(120) {
+                return Err(Violation::NeedlessStop("the snapshot is not consumed".into()));
+            }
+            sleep(Duration::from_millis(500)).await;
+            self.supervise().await;
+        }
+        let result = process.join().await;
+        result.map_err(|error| Violation::NeedlessStop(format!("the prune fails: {error:#}")))
+    }
+
+    fn config(&self) -> String {
+        format!("{}allow_partial_view = {}", self.scenario.config(), self.allows_partial_view)
     }
 
     /// Whether the consumers can restore every tombstone that Redis has lost.
@@ -145,12 +194,12 @@ impl World {
             if let Some(process) = self.consumers[index].process.take_if(|it| it.has_ended()) {
                 self.judge_exit(process).await;
             }
+            let config = self.config();
             let slot = &mut self.consumers[index];
             match &slot.process {
                 _ if now < slot.returns_at => {}
                 Some(process) => process.resume(),
                 None => {
-                    let config = self.scenario.config();
                     let process =
                         Process::start(&self.cluster, &self.redis, config, programs::consume);
                     self.trace.add(format_args!("process {} starts", process.id()));
@@ -181,10 +230,36 @@ impl World {
         self.replay.iter().for_each(Process::resume);
     }
 
+    /// Whether `event` would leave nothing in Kafka or Redis that shows an earlier event.
+    fn would_erase_evidence(&mut self, event: Event) -> bool {
+        use Event::{AddedPartition, ExpiredOffsets, Failover, Flush, RecreatedTopic};
+        let broker = self.cluster.broker();
+        if broker.is_consumed() && self.monitor.has_handled_losses() {
+            self.is_evidence_single = false;
+        }
+        let erases_redis = matches!(event, Flush | Failover);
+        let erases_commits = matches!(event, ExpiredOffsets | RecreatedTopic);
+        let has_both = self.scenario.has(ExpiredOffsets) || self.scenario.has(RecreatedTopic);
+        // Only the commits know how many partitions a compacted topic had.
+        let is_grown = self.scenario.kafka.is_compacted && self.scenario.has(AddedPartition);
+        if is_grown && (event == ExpiredOffsets || event == AddedPartition && !broker.has_commits())
+        {
+            return true;
+        }
+        if !has_both || !erases_redis && !erases_commits {
+            return false;
+        }
+        std::mem::replace(&mut self.is_evidence_single, true) || !broker.has_commits()
+    }
+
     async fn cause(&mut self, event: Event) {
+        if self.would_erase_evidence(event) {
+            return;
+        }
         self.trace.add(format_args!("{event:?}"));
         match event {
             Event::PartialUpdate => self.change_rows(),
+            Event::KeyChange => self.change_key(),
             Event::Truncate => {
                 self.change_rows();
                 lock(&self.checker).database.truncate(now_ms());
@@ -195,10 +270,20 @@ impl World {
                 self.has_resent = true;
                 self.send_changes();
             }
-            Event::IncrementalSnapshot => self.send_snapshot(),
+            Event::IncrementalSnapshot => {
+                send_snapshot(&self.cluster, &self.checker, self.scenario.last_id);
+                // A repeat that follows a snapshot row cannot be recognised, so there is none.
+                self.debezium.flush_offset();
+            }
             Event::BadRecord => {
-                let record = Outgoing { id: Some(0), lsn: 0, value: Some("{ no JSON".into()) };
-                self.cluster.append(record, now_ms());
+                let id = self.some_id();
+                let database = &mut lock(&self.checker).database;
+                database.upsert(id, false, now_ms());
+                for record in self.debezium.poll(database, now_ms()) {
+                    self.cluster
+                        .append(Outgoing { value: Some("{ no JSON".into()), ..record }, now_ms());
+                }
+                self.has_bad_records = true;
             }
             Event::Crash | Event::Restart | Event::Stall => self.disturb_consumer(event),
             Event::Replay => self.start_or_disturb_replay(),
@@ -234,9 +319,7 @@ impl World {
 
     fn change_rows(&mut self) {
         for _ in 0..self.random.random_range(1..=6) {
-            // Low ids change often and race. High ids change seldom, so damage to them stays visible.
-            let highest = if self.random.random() { self.scenario.last_id } else { 3 };
-            let id = self.random.random_range(1..=highest);
+            let id = self.some_id();
             let database = &mut lock(&self.checker).database;
             if self.random.random_bool(0.25) {
                 database.delete(id, now_ms());
@@ -251,18 +334,22 @@ impl World {
         }
     }
 
+    /// Low ids change often and race. High ids change seldom, so damage to them stays visible.
+    fn some_id(&mut self) -> Id {
+        let highest = if self.random.random() { self.scenario.last_id } else { 3 };
+        self.random.random_range(1..=highest)
+    }
+
+    fn change_key(&mut self) {
+        let (from, to) = (self.some_id(), self.some_id());
+        let keeps_body = self.scenario.has(Event::PartialUpdate);
+        lock(&self.checker).database.change_key(from, to, keeps_body, now_ms());
+        self.send_changes();
+    }
+
     fn send_changes(&mut self) {
         let records = self.debezium.poll(&lock(&self.checker).database, now_ms());
         records.into_iter().for_each(|record| self.cluster.append(record, now_ms()));
-    }
-
-    fn send_snapshot(&mut self) {
-        let database = &lock(&self.checker).database;
-        for row in (1..=self.scenario.last_id).filter_map(|id| database.row(id)) {
-            self.cluster.append(snapshot_record(row, database.lsn(), now_ms()), now_ms());
-        }
-        // A repeat that follows a snapshot row cannot be recognised, so there is none.
-        self.debezium.flush_offset();
     }
 
     fn disturb_consumer(&mut self, event: Event) {
@@ -333,16 +420,14 @@ impl World {
         self.cluster.broker().expire_offsets();
     }
 
-    /// Waits for the consumers first, because nobody can know what a deleted topic still held.
     async fn recreate_topic(&mut self) {
-        sleep(Duration::from_secs(2)).await;
-        let mut broker = self.cluster.broker();
-        if broker.is_consumed() {
-            self.trace.add("  the topic is deleted and created again");
-            broker.recreate_topic();
-            self.debezium.flush_offset();
-            self.monitor.note_loss();
+        // Without ids, a running consumer cannot notice a topic that has outgrown its offsets.
+        if !self.scenario.kafka.has_topic_ids {
+            self.expire_offsets().await;
         }
+        self.cluster.broker().recreate_topic();
+        self.debezium.flush_offset();
+        self.monitor.note_loss();
     }
 
     fn note_lost_writes(&mut self) {
@@ -352,5 +437,12 @@ impl World {
 
     fn up_to(&mut self, longest_ms: u64) -> Duration {
         Duration::from_millis(self.random.random_range(1..=longest_ms))
+    }
+}
+
+fn send_snapshot(cluster: &Cluster, checker: &Mutex<Checker>, last_id: Id) {
+    let database = &lock(checker).database;
+    for row in (1..=last_id).filter_map(|id| database.row(id)) {
+        cluster.append(snapshot_record(row, database.lsn(), now_ms()), now_ms());
     }
 }

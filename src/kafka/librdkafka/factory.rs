@@ -86,7 +86,10 @@ impl ClientFactory {
     }
 
     pub(crate) fn consumer(&self, group: &str) -> Result<NativeConsumer> {
-        self.client(&[("group.id", group)])
+        // Only this part of its debug log says that a topic's id has changed.
+        let debug =
+            self.properties.get("debug").map_or("topic".into(), |own| format!("{own},topic"));
+        self.client(&[("group.id", group), ("debug", &debug)])
     }
 
     /// A consumer that has the projection's group, but is not its static member.
@@ -117,7 +120,7 @@ impl ClientFactory {
         {
             config.remove("fetch.max.bytes");
         }
-        config.set_log_level(if self.properties.contains_key("debug") {
+        config.set_log_level(if config.get("debug").is_some() {
             RDKafkaLogLevel::Debug
         } else {
             RDKafkaLogLevel::Info
@@ -207,4 +210,12 @@ fn token_refusal(message: &str) -> Option<String> {
     let status: u16 = status.parse().ok()?;
     ((400..500).contains(&status) && ![408, 425, 429].contains(&status))
         .then(|| format!("the token endpoint answered {status}: {reply}"))
+}
+
+/// Reads `Topic NAME changed id from OLD to NEW`. librdkafka goes on at its old offsets in the new
+/// topic, and says so nowhere else.
+pub(super) fn replaced_topic(line: &str) -> Option<ClientError> {
+    const NO_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
+    let (name, ids) = line.split_once("Topic ")?.1.split_once(" changed id from ")?;
+    (!ids.contains(NO_ID)).then(|| ClientError::replaced_topic(name))
 }

@@ -16,6 +16,7 @@ use rdkafka::client::Client;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
 
+use super::factory::replaced_topic;
 use super::factory::{ErrorLog, NativeConsumer};
 use super::fetch_setting::FetchSetting;
 use crate::kafka::api::{Event, Message};
@@ -134,8 +135,9 @@ impl<'c> EventQueue<'c> {
                     let mut line = ptr::null();
                     let mut level = 0;
                     rd::rd_kafka_event_log(raw, &mut facility, &mut line, &mut level);
-                    self.error_log.read_log(&text(facility), &text(line), level == LOG_DEBUG);
-                    Event::Other
+                    let line = text(line);
+                    self.error_log.read_log(&text(facility), &line, level == LOG_DEBUG);
+                    replaced_topic(&line).map_or(Event::Other, Event::Error)
                 }
                 _ => Event::Other,
             })

@@ -9,6 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use ifnewer_connectors::Record;
 use rand::Rng as _;
 use rdkafka::error::RDKafkaErrorCode;
+use serde_bytes::ByteBuf;
 use tokio::time::{Instant, timeout_at};
 
 use super::group::{MemberId, Order};
@@ -38,6 +39,8 @@ struct State {
     assigned: BTreeSet<i32>,
     /// The assigned partitions that are not paused.
     fetchers: BTreeMap<i32, Fetcher>,
+    /// The topic's id when it was last fetched.
+    topic_id: Option<String>,
 }
 
 #[derive(Default, Clone, Copy, PartialEq, Eq)]
@@ -105,7 +108,8 @@ impl Fetcher {
 
 impl SimulatedConsumer {
     pub(super) fn new(client: Client) -> Self {
-        Self { client, state: RefCell::default() }
+        let topic_id = Some(client.cluster.broker().topic_id());
+        Self { client, state: RefCell::new(State { topic_id, ..State::default() }) }
     }
 
     /// Joins the group, or takes its next order.
@@ -156,6 +160,9 @@ impl Consumer for SimulatedConsumer {
         if let Ok(mut broker) = self.client.reach() {
             if let Some(event) = self.follow_group(state, &mut broker) {
                 return Some(event);
+            }
+            if state.topic_id.replace(broker.topic_id()).is_some_and(|id| id != broker.topic_id()) {
+                return Some(Event::Error(ClientError::replaced_topic(TOPIC)));
             }
             for (&partition, fetcher) in &mut state.fetchers {
                 if fetcher.answer.is_empty() {
@@ -286,7 +293,9 @@ impl Fetched {
             partition: partition.cast_unsigned(),
             offset,
             ts: Some(appended.timestamp_ms),
-            headers: Vec::new(),
+            headers: Vec::from_iter(
+                record.header.map(|name| (ByteBuf::from(name), Some(ByteBuf::from("{}")))),
+            ),
             key: record.id.map(|id| format!(r#"{{"id":{id}}}"#).into_bytes().into()),
             payload: record.value.clone().map(|value| value.into_bytes().into()),
         })

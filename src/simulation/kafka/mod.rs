@@ -85,13 +85,19 @@ impl Broker {
         }
     }
 
-    /// Whether the group has committed every record. A commit for an earlier topic does not count.
+    /// Whether the group has committed every record of each partition, for this very topic.
     pub(super) fn is_consumed(&self) -> bool {
         let id = self.topic_id();
         (0..).zip(&self.topic.logs).all(|(partition, log)| {
             let commit = self.group.offsets.get(&partition).filter(|it| it.metadata.contains(&id));
-            commit.map_or(0, |commit| commit.offset) == log.end()
+            commit.is_some_and(|commit| commit.offset == log.end())
         })
+    }
+
+    /// Whether Kafka has a commit of ifnewer's for each partition.
+    pub(super) fn has_commits(&self) -> bool {
+        (0..self.topic.logs.len() as i32)
+            .all(|partition| self.group.offsets.contains_key(&partition))
     }
 }
 
