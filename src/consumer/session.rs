@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ifnewer_connectors::Advice;
 use tokio::time::Instant;
 use tracing::{debug, info, warn};
 
@@ -12,12 +11,17 @@ use super::assignment::{AssignedPartition, Assignment};
 use super::backfill::Backfiller;
 use super::coordinator::CheckpointCoordinator;
 use super::end_offsets::EndOffsets;
+use super::gaps::GapCheck;
 use super::health::{ConsumerHealth, Membership};
+use super::mender::Mender;
 use super::opening::Opening;
+use super::read_ahead::ReadAhead;
 use super::resyncer::Resyncer;
 use super::subscription::Subscription;
 use super::topic_watch::TopicWatch;
+use super::waiting_keys::WaitingKeys;
 use super::{gaps, turns};
+use crate::group::lineage;
 use crate::group::offsets::{LOST_BY_KAFKA, PartitionOffsets};
 use crate::group::topics::learn_partitioning;
 use crate::kafka::api::CommitMode;
@@ -25,9 +29,10 @@ use crate::kafka::api::{
     Catalog, Consumer, Event, Fetched, Kafka, Offsets, TopicPartition, Topics,
 };
 use crate::kafka::error::{ClientError, RequestError};
-use crate::kafka::{ask_kafka, next_event, was_compacted};
+use crate::kafka::{ask_kafka, next_event};
 use crate::pipeline::Pipeline;
 use crate::pipeline::feed::Feed;
+
 use crate::runtime::clock::now_ms;
 use crate::runtime::retry::Outage;
 use crate::runtime::shutdown::Shutdown;
@@ -66,6 +71,9 @@ pub(crate) struct Session<'c> {
     coordinator: CheckpointCoordinator<'c>,
     backfiller: Backfiller,
     resyncer: Resyncer,
+    mender: Mender,
+    waiting_keys: WaitingKeys,
+    read_ahead: ReadAhead,
     subscription: Subscription,
     end_offsets: Option<EndOffsets<'c>>,
     was_assigned: bool,
@@ -91,6 +99,9 @@ impl<'c> Session<'c> {
             coordinator: CheckpointCoordinator::new(pipeline, member.kafka),
             backfiller: Backfiller::default(),
             resyncer: Resyncer::default(),
+            mender: Mender::default(),
+            waiting_keys: WaitingKeys::default(),
+            read_ahead: ReadAhead::default(),
             subscription: Subscription::default(),
             end_offsets: ends.map(|ends| EndOffsets {
                 pipeline,
@@ -106,10 +117,8 @@ impl<'c> Session<'c> {
     }
 
     pub(crate) async fn run(mut self, topics: Topics) -> Result<Ending> {
-        let watch = TopicWatch::start(
-            self.member.catalog.clone(),
-            self.pipeline.view().projection.topics.clone(),
-        );
+        let Member { kafka, catalog, .. } = self.member;
+        let watch = TopicWatch::start(catalog.clone(), self.pipeline.view().clone(), kafka.group());
         let mut feed = self.pipeline.feed()?;
         let ending = self.consume(&mut feed, topics, &watch).await;
         let written = feed.abandon().await;
@@ -133,6 +142,9 @@ impl<'c> Session<'c> {
         let ending = self.poll_until_ended(feed, watch).await?;
         if !self.settle(feed).await? {
             warn!("Redis has not confirmed the last records; they will be read again");
+        } else if ending == Ending::Done && self.end_offsets.is_some() {
+            let topics = self.subscription.topics.values().map(|topic| &**topic);
+            self.shutdown.interrupt(self.pipeline.count_problems(topics)).await?;
         }
 
         Ok(ending)
@@ -200,6 +212,16 @@ impl<'c> Session<'c> {
             self.end_offsets.is_some(),
         )?;
         self.resyncer.tend(self.pipeline, self.member.kafka, self.assignment.all());
+        let Member { kafka, catalog, .. } = self.member;
+        let must_end = self.end_offsets.is_some();
+        self.mender.tend(self.pipeline, kafka, self.assignment.all(), must_end)?;
+        self.waiting_keys.tend(
+            self.pipeline.view(),
+            kafka.group(),
+            catalog,
+            &mut self.assignment,
+        )?;
+        self.read_ahead.tend(self.pipeline, kafka, self.assignment.all());
         let is_near = self
             .end_offsets
             .as_ref()
@@ -251,7 +273,7 @@ impl<'c> Session<'c> {
             let gap_check = GapCheck {
                 consumer: self.member.consumer,
                 subscription: &self.subscription,
-                advice: &self.pipeline.view().projection.advice,
+                projection: &self.pipeline.view().projection,
                 shutdown: self.shutdown,
             };
             match event {
@@ -318,6 +340,17 @@ impl<'c> Session<'c> {
         }
     }
 
+    /// Asks about the topics now, where the next regular answer would come too late.
+    async fn look_at_topics(&mut self) -> Result<()> {
+        let view = self.pipeline.view();
+        let mut topics = self.ask(|catalog| catalog.topics(&view.projection.topics)).await?;
+        let Member { kafka, catalog, .. } = self.member;
+        let identifying =
+            lineage::identify_anew(view, &**catalog, kafka.group(), &mut topics, false);
+        self.shutdown.interrupt(identifying).await?;
+        self.learn(topics)
+    }
+
     async fn all_offsets(&self, partitions: &[TopicPartition]) -> Result<Vec<PartitionOffsets>> {
         self.ask(|catalog| PartitionOffsets::read(catalog, partitions, &self.subscription.facts))
             .await
@@ -326,7 +359,7 @@ impl<'c> Session<'c> {
     async fn assign(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         // librdkafka needs an answer to the event even after a failure, or the consumer could not
         // close.
-        let assigned = match self.open(partitions).await {
+        let assigned = match self.open(partitions, false).await {
             Ok(assigned) => assigned,
             Err(error) => {
                 let _ = self.assignment.add(Vec::new());
@@ -341,9 +374,20 @@ impl<'c> Session<'c> {
         Ok(())
     }
 
-    async fn open(&mut self, partitions: &[TopicPartition]) -> Result<Vec<AssignedPartition>> {
-        let Subscription { facts, topics } = &self.subscription;
+    async fn open(
+        &mut self,
+        partitions: &[TopicPartition],
+        is_reopened: bool,
+    ) -> Result<Vec<AssignedPartition>> {
         let mut openings = Vec::new();
+        // A checkpoint must not be used on a topic that has just replaced its own.
+        if !partitions.is_empty() {
+            self.look_at_topics().await?;
+        }
+        if self.ending == Some(Ending::StartOver) {
+            return Ok(Vec::new());
+        }
+        let Subscription { facts, topics } = &self.subscription;
         for (name, topic) in topics {
             let numbers = partitions.iter().filter(|(own, _)| own == name).map(|(_, it)| *it);
             // An assignment can name a new partition before the next look at the topics does.
@@ -355,7 +399,12 @@ impl<'c> Session<'c> {
             for number in numbers {
                 let offsets = all_offsets[number as usize].clone();
                 let waiting = Partition::opening(topic.clone(), number, offsets.earliest);
-                openings.push(Opening { waiting, offsets, deletes_kept: facts[name].deletes_kept });
+                openings.push(Opening {
+                    waiting,
+                    offsets,
+                    deletes_kept: facts[name].deletes_kept,
+                    is_reopened,
+                });
             }
         }
         self.coordinator.open(openings, PAUSE_AFTER).await
@@ -363,7 +412,7 @@ impl<'c> Session<'c> {
 
     async fn reopen(&mut self, partitions: &[TopicPartition]) -> Result<()> {
         self.assignment.revoke(partitions);
-        for assigned in self.open(partitions).await? {
+        for assigned in self.open(partitions, true).await? {
             self.assignment.replace(assigned)?;
         }
         Ok(())
@@ -407,9 +456,8 @@ impl<'c> Session<'c> {
     }
 
     async fn out_of_range(&mut self, place: &TopicPartition, error: &ClientError) -> Result<()> {
-        let topics =
-            self.ask(|catalog| catalog.topics(&self.pipeline.view().projection.topics)).await?;
-        self.learn(topics)?;
+        let view = self.pipeline.view();
+        self.look_at_topics().await?;
         if self.ending.is_some() {
             return Ok(());
         }
@@ -417,8 +465,10 @@ impl<'c> Session<'c> {
         let Some(assigned) = self.assignment.get_open(place) else {
             return Ok(());
         };
+        // The plan of the new reading says what the expired records mean.
+        let is_rebuilding = assigned.partition.recovery().rebuild_until >= Some(offsets.earliest);
         if assigned.next < offsets.earliest
-            && assigned.partition.recovery().rebuild_until >= Some(offsets.earliest)
+            && (is_rebuilding || view.projection.can_be_incomplete())
         {
             return self.reopen(std::slice::from_ref(place)).await;
         }
@@ -454,36 +504,5 @@ impl<'c> Session<'c> {
             }
             _ => false,
         }
-    }
-}
-
-/// Finds the gaps that compaction has made among the offsets that a consumer was not given.
-struct GapCheck<'a> {
-    consumer: &'a dyn Consumer,
-    subscription: &'a Subscription,
-    advice: &'a Advice,
-    shutdown: &'a Shutdown,
-}
-
-impl GapCheck<'_> {
-    /// Checks the offsets that were never delivered, from the last delivered one up to `offset`.
-    async fn pass(&self, assigned: &AssignedPartition, offset: u64) -> Result<()> {
-        let partition = &assigned.partition;
-        let gap = assigned.next.max(partition.start)..offset;
-        let facts = self.subscription.facts.get(&partition.topic.name);
-        let Some(deletes_kept) = facts.and_then(|facts| facts.deletes_kept) else { return Ok(()) };
-        if gap.is_empty() {
-            return Ok(());
-        }
-        let place = partition.topic_partition();
-        // A shutdown must not end the session with an error while Kafka is there.
-        let is_compacted = match self.consumer.was_compacted(&place, gap.clone()) {
-            Ok(answer) => answer,
-            Err(_) => self.shutdown.interrupt(was_compacted(self.consumer, &place, &gap)).await?,
-        };
-        if is_compacted {
-            gaps::judge(assigned, gap, deletes_kept, self.advice);
-        }
-        Ok(())
     }
 }
