@@ -47,7 +47,9 @@ events! {
     RedisNetwork,
     Failover,
     Flush,
-    Eviction,
+Eviction,
+/// Something else removes every row and tombstone, and leaves the bookkeeping.
+DeletedKeys,
 }
 
 use Event::*;

@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use serde_json::{Value, json};
 
-use crate::rig::{History, Line, Product, Table, Topic, advised_command, assert_mentions};
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
+use crate::rig::{
+    History, Line, Product, Table, Topic, UNCHANGED, advised_command, assert_mentions,
+};
 
 #[test]
 fn each_kind_of_difference_is_listed_and_repaired() {
@@ -54,8 +54,15 @@ fn each_kind_of_difference_is_listed_and_repaired() {
     ] {
         assert_mentions(&output, &[&format!("{difference}  {}\n", key(id))]);
     }
-    assert_mentions(&product.start(&["verify", "item", "--repair"]).finish(), &["6 repaired"]);
-    product.start(&["verify", "item"]).finish();
+    let unchecked = "1 stored rows were not checked";
+    assert_mentions(
+        &product.start(&["verify", "item", "--repair"]).fail(),
+        &["6 repaired", unchecked],
+    );
+    assert_mentions(
+        &product.start(&["verify", "item"]).fail(),
+        &["0 missing, 0 outdated", unchecked],
+    );
     let mut rows = product.rows();
     assert!(rows.remove("99").is_some(), "a key that the topic does not mention stays");
     assert_eq!(rows, table.rows);
@@ -157,7 +164,7 @@ fn a_value_that_the_topic_no_longer_implies_is_left_alone() {
     product.until_end().finish();
     topic.expire_before(0, 2);
     assert_mentions(
-        &product.start(&["verify", "item", "--repair"]).finish(),
+        &product.start(&["verify", "item", "--repair"]).fail(),
         &["0 repaired", "1 keys were not checked"],
     );
     assert_eq!(product.rows(), table.rows);
@@ -238,7 +245,7 @@ fn repair_leaves_a_fold_that_began_in_an_earlier_topic() {
         product.until_end().finish();
     }
     assert_mentions(
-        &product.start(&["verify", "item", "--repair"]).finish(),
+        &product.start(&["verify", "item", "--repair"]).fail(),
         &["1 keys were not checked"],
     );
     assert_eq!(product.rows()["k"], json!({ "a": 1, "b": 2 }));
@@ -274,7 +281,8 @@ fn the_advice_for_another_programs_key_works() {
         } else {
             product.redis.run::<()>(&["DEL", "shop:item:v1:1"]);
         }
-        product.until_end().finish();
-        assert_eq!(product.rows(), table.rows);
+        let _consumer = product.start(&["run"]);
+        product.await_rows(&table.rows);
+        product.await_state("live");
     }
 }

@@ -2,10 +2,8 @@
 
 use serde_json::json;
 
-use crate::rig::{History, Line, Product, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, Table, Topic, UNCHANGED, assert_mentions};
 use crate::support::{unique, wait_for};
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 #[test]
 fn skip_resumes_a_running_consumer_and_names_the_key() {
@@ -62,7 +60,7 @@ fn a_replay_merges_nothing_between_two_bad_records() {
         &[whole, garbage.clone(), table.put_with(1, json!({ "body": UNCHANGED })).news(), garbage]
             .concat(),
     );
-    product.until_end().finish();
+    product.until_end().fail();
     product.start(&["replay", "item"]).finish();
     assert_eq!(product.rows()["1"]["rev"], 1);
     history.assert_only_forward(&product.redis, Product::PREFIX);
@@ -142,15 +140,19 @@ fn a_dead_letter_is_the_original_and_its_retry_undoes_nothing() {
 #[test]
 fn a_record_found_bad_only_in_redis_is_dead_lettered_to_a_new_topic() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
-    let product = Product::on(&topic.name, "on_error = 'dead-letter'");
+    let product = Product::on(&topic.name, "on_error = 'dead-letter'\nversion = 'rev'");
     assert_eq!(product.start(&["dead-letters", "list", "item"]).finish(), "");
-    topic.send(&table.put_with(1, json!({ "body": UNCHANGED })).put(2).news());
+    let mut lines = table.put(1).put(1).delete(1).put(2).news();
+    let mut delete = lines[2].value();
+    delete["before"]["rev"] = 1.into();
+    lines[2].payload = Some(delete.to_string());
+    topic.send(&lines);
     product.until_end().finish();
     assert_mentions(
         &product.start(&["dead-letters", "list", "item", "--json"]).finish(),
-        &["\"offset\":0", "REPLICA IDENTITY FULL"],
+        &["\"offset\":2", "REPLICA IDENTITY FULL"],
     );
-    assert_eq!(product.rows().into_keys().collect::<Vec<_>>(), ["2"]);
+    assert_eq!(product.rows().into_keys().collect::<Vec<_>>(), ["1", "2"]);
 }
 
 #[test]

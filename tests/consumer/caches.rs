@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use crate::rig::{
-    Application, Line, Product, Redis, Table, Topic, assert_mentions, await_rev, rev,
+    Application, Line, Product, Redis, Table, Topic, UNCHANGED, assert_mentions, await_rev, rev,
 };
 
 const SHARED: &str = "kind = 'cache'\nversion = 'rev'";
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 fn ttl(product: &Product, id: i32) -> i64 {
     product.redis.run(&["TTL", &format!("{}{id}", Product::PREFIX)])

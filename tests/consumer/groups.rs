@@ -213,9 +213,9 @@ fn a_new_key_version_or_an_emptied_redis_is_filled_from_the_beginning() {
 
     product.redis.run::<()>(&["FLUSHALL"]);
     topic.expire_before(1, 1);
-    assert_mentions(&product.until_end().finish(), &["partition 1", "incomplete"]);
+    assert_mentions(&product.until_end().fail(), &["partition 1", "incomplete"]);
     assert_eq!(product.rows(), table.rows);
-    assert_mentions(&product.until_end().finish(), &[" 0 records"]);
+    assert_mentions(&product.until_end().fail(), &[" 0 records"]);
 }
 
 #[test]

@@ -2,10 +2,8 @@
 
 use serde_json::json;
 
-use crate::rig::{History, Line, Product, Proxy, Table, Topic, assert_mentions};
+use crate::rig::{History, Line, Product, Proxy, Table, Topic, UNCHANGED, assert_mentions};
 use crate::support::wait_for;
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 #[test]
 fn a_flush_is_healed_whether_the_consumer_is_idle_down_or_busy() {
@@ -124,7 +122,7 @@ fn what_the_topic_cannot_bring_back_is_reported_until_it_is_mended() {
 
     topic.send(&table.put_with(0, json!({ "body": UNCHANGED })).put(10).news());
     for _ in 0..2 {
-        let output = product.until_end().finish();
+        let output = product.until_end().fail();
         assert_mentions(&output, &["item is incomplete", "execute-snapshot", "ifnewer prune item"]);
         assert!(product.rows().keys().eq(["10", "5", "6", "7", "8", "9"]));
     }
@@ -143,7 +141,7 @@ fn what_the_topic_cannot_bring_back_is_reported_until_it_is_mended() {
 }
 
 #[test]
-fn a_compacted_base_makes_the_view_incomplete_and_stops_nothing() {
+fn a_compacted_base_holds_its_key_and_stops_nothing() {
     let (topic, mut table) = (crate::logs::compacted("3600000"), Table::new(1));
     let product = Product::on(&topic.name, "");
     table.put_with(1, json!({ "body": "large" })).put_with(1, json!({ "body": UNCHANGED }));
@@ -151,7 +149,7 @@ fn a_compacted_base_makes_the_view_incomplete_and_stops_nothing() {
     product.until_end().finish();
     crate::logs::roll_until(&topic, &mut table, || !topic.offsets().contains(&0));
     product.redis.run::<()>(&["FLUSHALL"]);
-    assert_mentions(&product.until_end().finish(), &["item is incomplete"]);
+    assert_mentions(&product.until_end().fail(), &["1 key is held"]);
     table.rows.remove("1");
     assert_eq!(product.rows(), table.rows);
 }

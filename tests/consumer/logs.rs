@@ -1,7 +1,5 @@
 //! The topic changes under the consumer: retention, compaction, recreation and more partitions.
 
-use futures_executor::block_on;
-use rdkafka::admin::{AlterConfig, NewPartitions, ResourceSpecifier};
 use serde_json::json;
 
 use crate::rig::{History, Line, Product, Proxy, Table, Topic, assert_mentions};
@@ -27,7 +25,7 @@ pub fn compacted(deletes_kept_ms: &str) -> Topic {
 }
 
 #[test]
-fn falling_behind_retention_stops_the_partition() {
+fn falling_behind_retention_is_incomplete_and_new_changes_flow() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "");
     let history = History::record(&product.redis);
@@ -36,19 +34,18 @@ fn falling_behind_retention_stops_the_partition() {
     topic.send(&table.delete(1).news());
     topic.alter(&[("retention.ms", "1000"), ("segment.ms", "100")]);
     wait_for("retention", || topic.watermarks()[0].0 >= 5);
-    for _ in 0..2 {
-        assert_mentions(
-            &product.until_end().fail(),
-            &["offsets from 3 up to 5 expired", "execute-snapshot", "prune"],
-        );
-    }
-    topic.reset(&product.item_group(), 5);
-    product.until_end().finish();
+    topic.alter(&[]);
+    topic.send(&table.put(3).news());
+    product.until_end().fail();
+    let output = product.until_end().fail();
+    assert_mentions(&output, &["expired before they were read", "execute-snapshot"]);
+    assert!(product.rows().contains_key("3"));
+    product.mend(&output, &topic, &mut table);
     history.assert_only_forward(&product.redis, Product::PREFIX);
 }
 
 #[test]
-fn records_that_expire_during_an_outage_stop_the_partition() {
+fn records_that_expire_during_an_outage_make_the_view_incomplete() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "");
     let consumer = product.start(&["run"]);
@@ -63,12 +60,13 @@ fn records_that_expire_during_an_outage_stop_the_partition() {
     consumer.await_output("OOM");
     topic.expire_before(0, 1990);
     product.redis.run::<()>(&["CONFIG", "SET", "maxmemory", "0"]);
-    consumer.await_output("up to 1990 expired before they were read");
-    assert!(topic.committed(&product.item_group())[0] < 1990);
+    consumer.await_output("incomplete: records expired before they were read");
+    topic.await_committed(&product.item_group());
+    product.await_state("incomplete");
 }
 
 #[test]
-fn falling_behind_a_compacted_topics_deletes_stops_the_partition() {
+fn falling_behind_a_compacted_topics_deletes_is_incomplete() {
     let (topic, mut table) = (compacted("500"), Table::new(1));
     let mut product = Product::on(&topic.name, "");
     let history = History::record(&product.redis);
@@ -115,11 +113,10 @@ fn nothing_is_merged_over_a_change_that_was_compacted_away() {
     topic.send(&table.put_with(1, json!({ "body": "__debezium_unavailable_value" })).news());
     roll_until(&topic, &mut table, || !topic.offsets().contains(&1));
     for _ in 0..2 {
-        assert_mentions(&product.until_end().fail(), &["offset 12", "compacted away"]);
+        assert_mentions(&product.until_end().fail(), &["1 key is held"]);
         assert_eq!(product.rows()["1"]["rev"], 1);
     }
-    topic.reset(&product.item_group(), 13);
-    assert_mentions(&product.start(&["replay", "item"]).finish(), &["offset 12 is bad"]);
+    assert_mentions(&product.start(&["replay", "item"]).finish(), &["1 held"]);
     assert_eq!(product.rows()["1"]["rev"], 1);
 }
 
@@ -145,7 +142,7 @@ fn the_same_holds_for_a_consumer_that_falls_behind_while_it_runs() {
         cut.elapsed().as_secs() > 6 && !topic.offsets().contains(&1501)
     });
     proxy.mend();
-    consumer.await_output("offset 1502 is bad");
+    consumer.await_output("partition 0 offset 1502: it changes part");
     assert_eq!(product.rows()["1"]["rev"], 1);
 }
 
@@ -173,14 +170,7 @@ fn added_partitions_are_read_and_keys_may_move_to_them() {
     let (history, consumer) = (History::record(&product.redis), product.start(&["run"]));
     topic.send(&table.put_all(0..20).news());
     product.await_rows(&table.rows);
-    block_on(
-        topic.admin.create_partitions([&NewPartitions::new(&topic.name, 2)], &Topic::options()),
-    )
-    .unwrap()
-    .remove(0)
-    .unwrap();
-    topic.partitions = 2;
-    topic.watermarks();
+    topic.grow_to(2);
     let moved: Vec<_> = table
         .put_all(0..5)
         .delete(6)
@@ -214,21 +204,6 @@ fn retention_is_held_against_the_tombstones() {
     let output = product.set("PROJECTIONS__ITEM__TOMBSTONE_TTL", "30d").until_end().fail();
     assert_mentions(&output, &["tombstone_ttl", "shorter than the replay window", "replay_window"]);
     history.assert_only_forward(&product.redis, Product::PREFIX);
-}
-
-impl Topic {
-    /// Settings that are not named go back to their defaults.
-    fn alter(&self, settings: &[(&str, &str)]) {
-        let config = settings.iter().fold(
-            AlterConfig::new(ResourceSpecifier::Topic(&self.name)),
-            |config, (name, value)| config.set(name, value),
-        );
-        block_on(self.admin.alter_configs([&config], &Self::options())).unwrap().remove(0).unwrap();
-    }
-
-    pub fn offsets(&self) -> Vec<u64> {
-        self.read().iter().map(|line| line.offset).collect()
-    }
 }
 
 #[test]

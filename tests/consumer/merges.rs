@@ -2,9 +2,7 @@
 
 use serde_json::json;
 
-use crate::rig::{Capture, History, Line, Product, Table, Topic, assert_mentions};
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
+use crate::rig::{Capture, History, Line, Product, Table, Topic, UNCHANGED, assert_mentions};
 
 #[test]
 fn an_unchanged_column_is_merged_wherever_the_batch_ends() {
@@ -18,11 +16,11 @@ fn an_unchanged_column_is_merged_wherever_the_batch_ends() {
 }
 
 #[test]
-fn without_a_stored_value_the_record_is_bad() {
+fn a_changed_primary_key_takes_the_value_from_its_former_row() {
+    let capture = Capture::load("postgres-toast-pk-change");
     let product = Product::on("items", "");
-    let output = product.run_file(&Capture::load("postgres-toast-pk-change").lines).fail();
-    assert_mentions(&output, &["offset 3", "\"body\"", "REPLICA IDENTITY FULL"]);
-    assert!(product.rows().is_empty());
+    product.run_file(&capture.lines).finish();
+    assert_eq!(product.rows(), capture.expected);
 }
 
 #[test]
@@ -77,7 +75,7 @@ fn a_delete_that_lacks_its_version_is_bad() {
 }
 
 #[test]
-fn another_scheme_or_foreign_content_stops_the_partition() {
+fn foreign_content_is_held_and_another_scheme_stops_the_partition() {
     let (mut product, mut table) = (Product::on("items", ""), Table::new(1));
     product.run_file(&table.put(1).log).finish();
     product.redis.run::<()>(&["SET", "shop:item:v1:2", "mine"]);

@@ -3,12 +3,13 @@
 use ifnewer::store::{Client, Keyspace, Migration};
 use serde_json::{Value, json};
 
-use crate::rig::{History, Product, Rows, Table, Topic, advised_command, assert_mentions};
+use crate::rig::{
+    History, Product, Rows, Table, Topic, UNCHANGED, advised_command, assert_mentions,
+};
 use crate::support::{eventually, wait_for};
 
 const V2: &str = "shop:item:v2:";
 const RENAMED: &str = "versions.2.rename = { rev = 'revision' }";
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 pub fn renamed(rows: &Rows) -> Rows {
     let mut rows = rows.clone();

@@ -4,10 +4,8 @@ use rdkafka::producer::{BaseProducer, Producer};
 use serde_json::json;
 
 use crate::logs::{compacted, roll_until};
-use crate::rig::{Line, Product, TIMEOUT, Table, Topic};
+use crate::rig::{Line, Product, TIMEOUT, Table, Topic, UNCHANGED};
 use crate::support::unique;
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 fn transactional() -> BaseProducer {
     let producer: BaseProducer = Topic::client(&[("transactional.id", &unique("transaction"))]);

@@ -148,7 +148,7 @@ fn a_truncate_of_one_routed_table_is_refused_also_after_a_restart() {
     table.rows.insert("2".into(), kept);
     let before = (table.clock_ms + 1).to_string();
     topic.send(&in_schema("b", table.snapshot().news()));
-    product.until_end().finish();
+    assert_mentions(&product.until_end().fail(), &["a TRUNCATE could not be applied"]);
     product.start(&["prune", "item", "--before", &before, "--yes"]).finish();
     assert_eq!(product.rows(), table.rows);
 }

@@ -1,7 +1,6 @@
 //! Rows that something else removes from Redis are noticed, and restored.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -28,7 +27,7 @@ fn sampled_keys(product: &Product) -> BTreeSet<String> {
 }
 
 #[test]
-fn in_every_layout_they_are_noticed_under_writes_to_hot_keys() {
+fn in_every_layout_they_are_restored_under_writes_to_hot_keys() {
     let test = |layout: &str| {
         let (topic, mut table) = (Topic::new(2), Table::new(2));
         let product = Product::on(&topic.name, &format!("layout = '{layout}'"));
@@ -37,12 +36,12 @@ fn in_every_layout_they_are_noticed_under_writes_to_hot_keys() {
         wait_for("the rows", || keys(&product).len() == 300);
 
         remove_all(&product);
-        let removed = Instant::now();
+
         wait_for("the alarm", || {
             topic.send(&table.put_all(0..5).news());
             consumer.output().contains(ALARM)
         });
-        assert!(removed.elapsed() < Duration::from_secs(10), "{:?}", removed.elapsed());
+        wait_for("the rows", || keys(&product).len() == 300);
     };
     std::thread::scope(|scope| {
         for layout in ["entry", "string", "hash"] {
@@ -60,6 +59,7 @@ fn they_are_noticed_if_they_vanished_while_no_consumer_ran() {
     remove_all(&product);
     assert_mentions(&product.start(&["status"]).fail(), &[ALARM]);
     assert_mentions(&product.until_end().finish(), &[ALARM]);
+    assert_eq!(product.rows(), table.rows);
 }
 
 #[test]

@@ -90,6 +90,21 @@ tests:
         eval_time: 2m
         exp_samples: [{labels: "{}", value: 1}]
 
+  - name: held keys that a resync releases pass, and those that stay do not
+    interval: 1m
+    input_series:
+      - series: ifnewer_held_keys{namespace="shop", job="shop-ifnewer", projection="a", reason="missing_base"}
+        values: 0 5 5 0x20
+      - series: ifnewer_held_keys{namespace="shop", job="shop-ifnewer", projection="a", reason="foreign"}
+        values: 0 1x20
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="IfnewerHeldKeys", alertstate="firing"}) or vector(0)
+        eval_time: 10m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count(ALERTS{alertname="IfnewerHeldKeys", alertstate="firing"}) or vector(0)
+        eval_time: 11m
+        exp_samples: [{labels: "{}", value: 1}]
+
   - name: nearly all stale, but not half, a few or a burst
     interval: 1m
     input_series:

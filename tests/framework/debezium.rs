@@ -151,6 +151,17 @@ fn the_placeholders_text_is_stored_where_nothing_can_be_left_out() {
 }
 
 #[test]
+fn an_old_row_that_is_filled_with_defaults_does_not_pass_for_a_whole_one() {
+    let row = |email: &str, body: &str| json!({ "id": 1, "email": email, "body": body });
+    for mapping in ["", "drop = 'id'"] {
+        let mut log = Log::new("postgresql", mapping);
+        log.send("c", NONE, row("a", "large"));
+        let stored = log.send("u", row("a", "the default"), row("z", PLACEHOLDER)).rows();
+        assert_eq!([&stored["1"]["email"], &stored["1"]["body"]], ["z", "large"]);
+    }
+}
+
+#[test]
 fn a_row_can_hold_both_the_placeholder_and_its_text() {
     let row = |note: &str, body: &str| json!({ "id": 1, "note": note, "body": body });
     for (settings, unchanged) in [("", PLACEHOLDER), ("placeholder = 'n/a'", "n/a")] {

@@ -1,5 +1,7 @@
 //! Applies a partial change to a stored value.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 
 use crate::limits::SizeLimit;
@@ -8,6 +10,44 @@ use crate::{Connector, Database, DecodeError, MAX_DEPTH, Merge, UNAVAILABLE, jso
 /// The text of [`UNAVAILABLE`] where it is a column's real value. It is the same JSON string with
 /// one character escaped, so that a merge does not take it for the placeholder.
 pub(crate) const UNAVAILABLE_AS_TEXT: &str = r#""\u005f_debezium_unavailable_value""#;
+
+/// Begins a value that is a placeholder only if the change's old row was not the real one. A hash of
+/// the old value follows, and then the value itself in hex. No converter escapes text in this way.
+const DOUBTFUL: &str = r#""\u005f\u005fdebezium_unavailable_value"#;
+
+/// Marks `value`, which looks like the placeholder, although the old row has `old` in its column.
+///
+/// A database can fill the old row with defaults. So the value is real only if `old` is stored.
+pub(crate) fn doubtful(value: &str, old: &str) -> String {
+    format!("{DOUBTFUL}{}{}\"", fingerprint(old), hex::encode(value))
+}
+
+/// Whether a column of a partial row needs the stored value.
+pub fn needs_stored_column(value: &str) -> bool {
+    value == UNAVAILABLE || value.starts_with(DOUBTFUL)
+}
+
+/// Sixteen digits that do not depend on how the JSON is spelt.
+fn fingerprint(json: &str) -> String {
+    let value = serde_json::from_str::<serde_json::Value>(json).unwrap_or_default();
+    format!("{:016x}", xxhash_rust::xxh3::xxh3_64(value.to_string().as_bytes()))
+}
+
+/// Returns what a column of a partial row stands for, or `None` if that is not stored.
+fn filled<'a>(value: &'a str, stored: Option<&'a str>) -> Option<Cow<'a, str>> {
+    let Some(doubt) = value.strip_prefix(DOUBTFUL) else {
+        return match value {
+            UNAVAILABLE => stored.map(Cow::from),
+            UNAVAILABLE_AS_TEXT => Some(UNAVAILABLE.into()),
+            carried => Some(carried.into()),
+        };
+    };
+    let (old, real) = doubt.trim_end_matches('"').split_at_checked(16)?;
+    match stored {
+        Some(stored) if fingerprint(stored) != old => Some(stored.into()),
+        _ => String::from_utf8(hex::decode(real).ok()?).ok().map(Cow::from),
+    }
+}
 
 /// Returns the value after `partial` is applied to `stored`. `None` means that the value does not
 /// exist. `database` selects the remedy in an error.
@@ -19,8 +59,7 @@ pub fn apply_merge(
     connector: &mut dyn Connector,
 ) -> Result<Option<String>, DecodeError> {
     match merge {
-        Merge::Columns if partial == UNAVAILABLE => {
-            let kept = stored.ok_or_else(|| unavailable("the attribute", database))?;
+        Merge::Columns if needs_stored_column(partial) => { let kept = filled(partial, stored).ok_or_else(|| unavailable("the attribute", database))?;
             Ok(Some(kept.into()))
         }
         Merge::Columns => fill_columns(stored.unwrap_or("{}"), partial, database).map(Some),
@@ -77,14 +116,9 @@ fn fill_columns(stored: &str, row: &str, database: Database) -> Result<String, D
     let size_limit = SizeLimit::new(row.len(), stored.len());
     json::rewrite_object(row, &mut merged, |name, value, out| {
         json::push_name(out, name);
-        out.push_str(match value {
-            UNAVAILABLE => columns
-                .get(name)
-                .ok_or_else(|| unavailable(&format!("column {name:?}"), database))?,
-            UNAVAILABLE_AS_TEXT => UNAVAILABLE,
-            carried => carried,
-        });
-        size_limit.check(out.len())
+        let value = filled(value, columns.get(name).copied());
+out.push_str(&value.ok_or_else(|| unavailable(&format!("column {name:?}"), database))?);
+size_limit.check(out.len())
     })?;
     Ok(merged)
 }

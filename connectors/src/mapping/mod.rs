@@ -20,7 +20,7 @@ use self::filter::Filter;
 use self::hidden::HiddenColumns;
 pub use self::hidden::{KnownColumns, NewColumns};
 use self::spelling::SpellingCheck;
-use crate::{Action, Database, DecodeError, List, Merge, SettingError, UNAVAILABLE, json};
+use crate::{Action, Database, DecodeError, List, Merge, SettingError, UNAVAILABLE, json, needs_stored_column};
 
 const MASK: &str = r#""***""#;
 
@@ -222,7 +222,7 @@ impl Mapping {
                     "rename: the row has a column {taken:?} already"
                 )));
             }
-            lacks_a_column |= value == UNAVAILABLE;
+            lacks_a_column |= needs_stored_column(value);
             json::push_name(out, new_name.unwrap_or(name));
             out.push_str(value);
         }

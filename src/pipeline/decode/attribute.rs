@@ -1,7 +1,7 @@
 //! Picks one column of each row, to store it as a value of its own.
 
 use anyhow::Result;
-use ifnewer_connectors::{Action, DecodeError, Merge, UNAVAILABLE, json};
+use ifnewer_connectors::{Action, DecodeError, Merge, json, needs_stored_column};
 
 /// The patch that leaves an attribute as it is. JSON has no such patch for a value that is not an
 /// object. The key still takes the patch's version, so that the next patch finds no gap.
@@ -19,8 +19,8 @@ pub(crate) fn pick<'a>(name: &str, action: Action<'a>) -> Result<Option<Action<'
         (Some(Merge::Patch), change) => {
             Ok(Some(Action::Merge(Merge::Patch, change.unwrap_or(UNCHANGED))))
         }
-        (Some(Merge::Columns), Some(UNAVAILABLE)) => {
-            Ok(Some(Action::Merge(Merge::Columns, UNAVAILABLE)))
+        (Some(Merge::Columns), Some(value)) if needs_stored_column(value) => {
+            Ok(Some(Action::Merge(Merge::Columns, value)))
         }
         (_, Some(value)) => Ok(Some(Action::Put(value))),
         (_, None) => {

@@ -110,6 +110,7 @@ fn every_alert_fires_for_its_cause_and_every_panel_has_data() {
     strict.send(&[garbage(0)]);
     await_alert("IfnewerMostlyStale", r#"projection="item""#);
     await_alert("IfnewerBadRecords", r#"projection="item""#);
+    await_alert("IfnewerHeldKeys", r#"projection="item", reason="skipped""#);
     await_alert("IfnewerPartitionStopped", r#"projection="strict""#);
     await_alert("IfnewerLagging", r#"projection="strict""#);
 

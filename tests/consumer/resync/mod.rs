@@ -7,10 +7,8 @@ mod pruning;
 
 use serde_json::{Value, json};
 
-use crate::rig::{Line, Product, Table, Topic};
+use crate::rig::{Line, Product, Table, Topic, UNCHANGED};
 use crate::support::{eventually, unique};
-
-const UNCHANGED: &str = "__debezium_unavailable_value";
 
 /// A connector's table and its three topics.
 struct Source {

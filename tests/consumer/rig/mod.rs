@@ -12,7 +12,7 @@ pub use application::{Application, await_rev, rev};
 pub use capture::Capture;
 pub use history::History;
 pub use product::{Product, Rows};
-pub use records::{Line, Table, now_ms};
+pub use records::{Line, Table, UNCHANGED, now_ms};
 pub use topic::{TIMEOUT, Topic};
 
 #[track_caller]

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Line, Redis};
+use super::{Line, Redis, Table, Topic, advised_command};
 use crate::support::{Process, eventually, service, unique};
 
 /// Live rows by id.
@@ -82,6 +82,31 @@ impl Product {
 
     pub fn until_end(&self) -> Process {
         self.start(&["run", "--until-end"])
+    }
+
+    /// Waits until `status` shows this state for every partition of the first projection, and returns
+    /// its report.
+    pub fn await_state(&self, state: &str) -> Value {
+        eventually(|| {
+            let mut status = self.start(&["status", "--json"]);
+            status.await_end();
+            let output = status.output();
+            let mut report: Value = serde_json::from_str(output.lines().last().unwrap()).unwrap();
+            let report = report["projections"][0].take();
+            let is_reached =
+                report["partitions"].as_array().unwrap().iter().all(|it| it["state"] == state);
+            is_reached.then_some(report).ok_or(output)
+        })
+    }
+
+    /// Follows the remedy in `output`: has every row sent again, and runs the `prune` that it names.
+    pub fn mend(&self, output: &str, topic: &Topic, table: &mut Table) {
+        topic.send(&table.snapshot().news());
+        self.until_end().fail();
+        let advice = output.lines().rfind(|line| line.contains("ifnewer prune")).expect(output);
+        self.start(&[advised_command(advice, "prune"), vec!["--yes"]].concat()).finish();
+        self.until_end().finish();
+        assert_eq!(self.rows(), table.rows);
     }
 
     /// Reads the topics again in a new group.

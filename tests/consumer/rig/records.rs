@@ -7,6 +7,9 @@ use serde_json::{Value, json};
 
 use super::Rows;
 
+/// Debezium's placeholder for a large column that an update has not changed.
+pub const UNCHANGED: &str = "__debezium_unavailable_value";
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Line {
     pub topic: String,
@@ -46,7 +49,8 @@ pub struct Table {
     pub log: Vec<Line>,
     /// The database's clock and Kafka's. It moves a millisecond with each change.
     pub clock_ms: i64,
-    partitions: i32,
+    /// How many partitions its next records are spread over.
+    pub partitions: i32,
     rev: u64,
     taken: usize,
 }
@@ -77,7 +81,7 @@ impl Table {
         sent.as_object_mut().unwrap().extend(columns.as_object().unwrap().clone());
         let mut row = sent.clone();
         for (name, value) in row.as_object_mut().unwrap() {
-            if *value == "__debezium_unavailable_value" {
+            if *value == UNCHANGED {
                 *value =
                     self.rows.get(&id.to_string()).map_or(Value::Null, |old| old[name].clone());
             }
@@ -94,6 +98,34 @@ impl Table {
         self.event(Some(id), "d", before, Value::Null, "false");
         self.log.push(Line { payload: None, ..self.log.last().unwrap().clone() });
         self
+    }
+
+    /// Updates the primary key, and leaves the large column `body` out.
+    pub fn change_key(&mut self, from: i32, to: i32) -> &mut Self {
+        let mut row = self.rows[&from.to_string()].clone();
+        let first = self.log.len();
+        self.delete(from);
+        // Both halves have the same position.
+        self.rev -= 1;
+        self.clock_ms -= 1;
+        (row["id"], row["rev"]) = (to.into(), (self.rev + 1).into());
+        self.rows.insert(to.to_string(), row.clone());
+        row["body"] = UNCHANGED.into();
+        self.event(Some(to), "c", Value::Null, row, "false");
+        let header = |name: &str, id: i32| vec![name.into(), json!({ "id": id }).to_string()];
+        self.log[first].headers = header("__debezium.newkey", to);
+        self.log[first + 2].headers = header("__debezium.oldkey", from);
+        self
+    }
+
+    /// Gives the row a large column.
+    pub fn put_body(&mut self, id: i32, body: &str) -> &mut Self {
+        self.put_with(id, json!({ "body": body }))
+    }
+
+    /// Updates the row, and leaves its large column out.
+    pub fn touch(&mut self, id: i32) -> &mut Self {
+        self.put_body(id, UNCHANGED)
     }
 
     pub fn truncate(&mut self) -> &mut Self {

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use futures_executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Header, Headers, Message, OwnedHeaders};
@@ -72,6 +75,39 @@ impl Topic {
         *self = Self::named(&self.name, self.partitions, &[]);
     }
 
+    pub fn grow_to(&mut self, partitions: i32) {
+        let growth = NewPartitions::new(&self.name, partitions as usize);
+        block_on(self.admin.create_partitions([&growth], &Self::options()))
+            .unwrap()
+            .remove(0)
+            .unwrap();
+        self.partitions = partitions;
+        self.watermarks();
+        self.producer = Self::client(&[]);
+    }
+
+    /// Settings that are not named go back to their defaults.
+    pub fn alter(&self, settings: &[(&str, &str)]) {
+        let config = settings.iter().fold(
+            AlterConfig::new(ResourceSpecifier::Topic(&self.name)),
+            |config, (name, value)| config.set(name, value),
+        );
+        block_on(self.admin.alter_configs([&config], &Self::options())).unwrap().remove(0).unwrap();
+    }
+
+    pub fn offsets(&self) -> Vec<u64> {
+        self.read().iter().map(|line| line.offset).collect()
+    }
+
+    /// Does what Kafka does to a group that has had no member for `offsets.retention.minutes`.
+    pub fn expire_offsets(&self, group: &str) {
+        eventually(|| {
+            let mut results =
+                block_on(self.admin.delete_groups(&[group], &Self::options())).unwrap();
+            results.remove(0).map_err(|error| format!("{error:?}"))
+        });
+    }
+
     pub fn send(&self, lines: &[Line]) {
         self.send_with(&self.producer, lines);
     }
@@ -97,6 +133,10 @@ impl Topic {
 
     /// What partition 0 holds now.
     pub fn read(&self) -> Vec<Line> {
+        self.read_partition(0)
+    }
+
+    pub fn read_partition(&self, partition: i32) -> Vec<Line> {
         let consumer: BaseConsumer = Self::client(&[
             ("group.id", "unused"),
             ("enable.auto.commit", "false"),
@@ -104,7 +144,7 @@ impl Topic {
             ("fetch.wait.max.ms", "10"),
         ]);
         let mut start = TopicPartitionList::new();
-        start.add_partition_offset(&self.name, 0, Offset::Beginning).unwrap();
+        start.add_partition_offset(&self.name, partition, Offset::Beginning).unwrap();
         consumer.assign(&start).unwrap();
         let text =
             |bytes: Option<&[u8]>| bytes.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
@@ -114,7 +154,9 @@ impl Topic {
                 .flat_map(|header| [header.key.to_owned(), text(header.value).unwrap_or_default()])
                 .collect();
             Line {
+                partition,
                 offset: message.offset() as u64,
+                ts: message.timestamp().to_millis().unwrap(),
                 key: text(message.key()),
                 payload: text(message.payload()),
                 headers,
@@ -144,20 +186,36 @@ impl Topic {
 
     /// Each partition's committed offset, or 0.
     pub fn committed(&self, group: &str) -> Vec<i64> {
+        let commits = self.commits(group);
+        commits.elements().iter().map(|entry| entry.offset().to_raw().unwrap().max(0)).collect()
+    }
+
+    /// That of partition 0.
+    pub fn commit_metadata(&self, group: &str) -> String {
+        self.commits(group).elements()[0].metadata().to_owned()
+    }
+
+    fn commits(&self, group: &str) -> TopicPartitionList {
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_range(&self.name, 0, self.partitions - 1);
         let consumer: BaseConsumer = Self::client(&[("group.id", group)]);
-        let offsets = eventually(|| {
+        eventually(|| {
             consumer.committed_offsets(offsets.clone(), TIMEOUT).map_err(|error| error.to_string())
-        });
-        offsets.elements().iter().map(|entry| entry.offset().to_raw().unwrap().max(0)).collect()
+        })
     }
 
     /// Sets every partition's offset, as `kafka-consumer-groups --reset-offsets` does.
     pub fn reset(&self, group: &str, offset: i64) {
+        self.commit(group, offset, "");
+    }
+
+    pub fn commit(&self, group: &str, offset: i64, metadata: &str) {
         let mut offsets = TopicPartitionList::new();
-        offsets.add_partition_range(&self.name, 0, self.partitions - 1);
-        offsets.set_all_offsets(Offset::Offset(offset)).unwrap();
+        for partition in 0..self.partitions {
+            let mut entry = offsets.add_partition(&self.name, partition);
+            entry.set_offset(Offset::Offset(offset)).unwrap();
+            entry.set_metadata(metadata);
+        }
         let consumer: BaseConsumer = Self::client(&[("group.id", group)]);
         eventually(|| {
             consumer

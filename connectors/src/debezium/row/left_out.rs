@@ -17,7 +17,7 @@ pub(in crate::debezium) struct Evidence<'a> {
     pub follows_no_delete: bool,
 }
 
-impl Evidence<'_> {
+impl<'a> Evidence<'a> {
     /// Whether the database may have left out `column`, whose value equals the placeholder.
     pub(super) fn is_left_out(
         &self,
@@ -55,7 +55,15 @@ impl Evidence<'_> {
         })
     }
 
-    /// Whether the old row has other values in the key's columns than the new one. An update never
+    /// The old value of a column that was not left out by the look of it, if that look can deceive.
+/// With `REPLICA IDENTITY USING INDEX`, the old row has the key, and defaults in most columns.
+pub(super) fn unproven_old_value(&self, column: &str, settings: &DebeziumSettings) -> Result<Option<&'a str>, DecodeError> {
+let may_be_filled = self.event.database == Database::Postgres && !settings.full_old_rows;
+let before = self.event.before.filter(|_| may_be_filled);
+Ok(before.map(|before| json::member(before, column)).transpose()?.flatten())
+}
+
+/// Whether the old row has other values in the key's columns than the new one. An update never
     /// changes the key, so the database did not log those columns.
     fn old_row_lacks_key(&self) -> Result<bool, DecodeError> {
         let (Some(key), Some(before), Some(after)) =

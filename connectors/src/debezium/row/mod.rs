@@ -9,7 +9,7 @@ use self::left_out::Evidence;
 use self::placeholder::Placeholder;
 use super::event::Op;
 use super::{DebeziumSettings, flattened, mongo};
-use crate::connector::UNAVAILABLE_AS_TEXT;
+use crate::connector::{UNAVAILABLE_AS_TEXT, doubtful};
 use crate::limits::SizeLimit;
 use crate::{Action, DecodeError, Merge, Type, UNAVAILABLE, Values, json};
 
@@ -39,15 +39,19 @@ impl RowReader {
         }
         let is_raw = settings.values == Values::Raw;
         let mut unchanged = Vec::new();
+let mut in_doubt = Vec::new();
         if event.op != Op::Read && placeholder.may_be_in(row) {
             json::members(row, |column, value| {
-                if placeholder.is(value) && evidence.is_left_out(&column, placeholder, settings)? {
-                    unchanged.push(column);
-                }
-                Ok(())
+                if !placeholder.is(value) { return Ok(()); }
+if evidence.is_left_out(&column, placeholder, settings)? {
+unchanged.push(column);
+} else if let Some(old) = evidence.unproven_old_value(&column, settings)? {
+in_doubt.push((column, old));
+}
+Ok(())
             })?;
         }
-        let is_partial = !unchanged.is_empty();
+        let is_partial = !unchanged.is_empty() || !in_doubt.is_empty();
         let is_converted = !(is_raw || event.row_type.is_plain()) || !settings.types.is_empty();
         if !is_converted && !event.is_flattened && !is_partial && row.starts_with('{') {
             return Ok(Action::Put(row));
@@ -69,7 +73,12 @@ impl RowReader {
             let start = out.len();
             kind.convert(value, out)
                 .map_err(|error| error.within(format_args!("column {column:?}")))?;
-            if is_partial && out[start..] == *UNAVAILABLE {
+            if let Some((_, old)) = in_doubt.iter().find(|(name, _)| name == column) {
+let real = out.split_off(start);
+let mut converted_old = String::new();
+kind.convert(old, &mut converted_old)?;
+out.push_str(&doubtful(&real, &converted_old));
+} else if is_partial && out[start..] == *UNAVAILABLE {
                 out.replace_range(start.., UNAVAILABLE_AS_TEXT);
             }
             size_limit.check(out.len())
