@@ -39,7 +39,7 @@ pub use types::{Columns, Type, Values};
 #[doc(hidden)]
 pub use built_in::{BuiltInVisitor, visit_built_in};
 #[doc(hidden)]
-pub use connector::apply_merge, needs_stored_column;
+pub use connector::{apply_merge, needs_stored_column};
 #[doc(hidden)]
 pub use database::Database;
 #[doc(hidden)]

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use tokio::time::Instant;
 
 use super::turns::Turn;
 use crate::group::commit::Commit;
+use crate::group::offsets::LOST_BY_KAFKA;
 use crate::kafka::api::CommitMode;
 use crate::kafka::api::{Consumer, Message, Offsets, TopicPartition};
 use crate::kafka::look_back;
@@ -28,6 +30,8 @@ pub(crate) struct AssignedPartition {
     pub turn: Turn,
     /// The commit that was last sent to Kafka.
     sent: Option<Commit>,
+    /// When the last commit was made, and its offset.
+    last_commit: (Instant, u64),
 
     /// The partition is paused for the last round of a backfill.
     pub awaits_backfill: bool,
@@ -35,14 +39,18 @@ pub(crate) struct AssignedPartition {
     pub unblocked_until: u64,
     /// The reading began at this record of a waiting key, to try it again.
     pub retried_from: Option<u64>,
+    /// The offset and the timestamp of the last record that an earlier reading has written.
+    last_record: Option<(u64, i64)>,
     is_paused: bool,
 }
 
 impl AssignedPartition {
     pub(crate) fn new(partition: Arc<Partition>, earliest: u64, known_end: u64) -> Self {
         let next = look_back(partition.start, earliest);
+        let last_record = partition.recovery().last_record;
         Self {
             behind_since: partition.start,
+            last_commit: (Instant::now(), partition.start),
             partition,
             next,
             earliest,
@@ -54,7 +62,20 @@ impl AssignedPartition {
             awaits_backfill: false,
             unblocked_until: 0,
             retried_from: None,
+            last_record,
             is_paused: false,
+        }
+    }
+
+    /// Stops the partition if `message` has the offset of another record, which was written before.
+    pub(crate) fn check_offset_is_not_reused(&self, message: &dyn Message) {
+        if let Some((offset, timestamp_ms)) = self.last_record
+            && offset == message.offset()
+            && timestamp_ms != message.record(&self.partition).timestamp_ms
+        {
+            self.partition.stop(format_args!(
+                "offset {offset} holds another record than before, so {LOST_BY_KAFKA}"
+            ));
         }
     }
 
@@ -194,13 +215,17 @@ impl<'c> Assignment<'c> {
     /// commits that may still be in flight.
     pub(crate) fn commit(&mut self, mode: CommitMode) -> Result<()> {
         let mut offsets = Vec::new();
-        for AssignedPartition { partition, sent, .. } in self.assigned.values_mut() {
+        for AssignedPartition { partition, sent, last_commit, .. } in self.assigned.values_mut() {
             // A partition that was refused from the start has no checkpoint, and is refused again
             // next time.
-            let commit = partition.checkpoint().map(|checkpoint| Commit::of(partition, checkpoint));
-            if let Some(commit) = commit
-                && (sent.as_ref() != Some(&commit) || mode == CommitMode::Sync)
-            {
+            let Some(checkpoint) = partition.checkpoint() else { continue };
+            let (then, earlier) =
+                std::mem::replace(last_commit, (Instant::now(), checkpoint.offset));
+            let records = checkpoint.offset.saturating_sub(earlier);
+            let per_minute =
+                records.saturating_mul(60_000) / then.elapsed().as_millis().max(1) as u64;
+            let commit = Commit::of(partition, checkpoint, per_minute);
+            if sent.as_ref() != Some(&commit) || mode == CommitMode::Sync {
                 offsets.push((partition.topic_partition(), commit.encode()?));
                 *sent = Some(commit);
             }

@@ -32,7 +32,9 @@ impl GapCheck<'_> {
         let partition = &assigned.partition;
         let gap = assigned.next.max(partition.start)..offset;
         let facts = self.subscription.facts.get(&partition.topic.name);
-        let Some(deletes_kept) = facts.and_then(|facts| facts.deletes_kept) else { return Ok(()) };
+        let Some(deletes_kept) = facts.and_then(|facts| facts.assumed_deletes_kept()) else {
+            return Ok(());
+        };
         if gap.is_empty() {
             return Ok(());
         }

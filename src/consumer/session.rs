@@ -282,6 +282,7 @@ impl<'c> Session<'c> {
                         if assigned.next < message.offset() {
                             gap_check.pass(assigned, message.offset()).await?;
                         }
+                        assigned.check_offset_is_not_reused(&*message);
                         assigned.next = message.offset() + 1;
                         assigned.is_at_end = false;
                         let size = message.size();

@@ -37,8 +37,8 @@ impl Subscription {
             let Some(known) = self.facts.insert(name.clone(), facts.clone()) else {
                 if facts.is_unreadable {
                     warn!(
-                        "the settings of {name} cannot be read, so its retention and compaction \
-                         are not checked; allow DescribeConfigs"
+                        "the settings of {name} cannot be read, so Kafka's default for \
+                         delete.retention.ms is assumed; allow DescribeConfigs"
                     );
                 }
                 // A refused topic does not stop the topics that are being read. The next start is

@@ -23,6 +23,9 @@ pub(crate) struct CommitMetadata {
     /// The pass of deletes from this offset on has not ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deletes_first: bool,
+    /// How fast its offset has moved since the commit before.
+    #[serde(default)]
+    pub records_per_minute: u64,
     /// Why the partition is stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -44,12 +47,17 @@ impl CommitMetadata {
 }
 
 impl Commit {
-    pub(crate) fn of(partition: &Partition, Checkpoint { offset, time_ms }: Checkpoint) -> Self {
+    pub(crate) fn of(
+        partition: &Partition,
+        Checkpoint { offset, time_ms }: Checkpoint,
+        records_per_minute: u64,
+    ) -> Self {
         let cut = |why: &str| why[..why.floor_char_boundary(MAX_REASON_BYTES)].to_owned();
         let commit_metadata = CommitMetadata {
             topic_id: partition.topic.id.clone(),
             fresh_ms: time_ms,
             deletes_first: partition.pass != Pass::Whole,
+            records_per_minute,
             stopped: partition.why_stopped().map(|why| cut(&why.replace(char::is_control, " "))),
             recovery: partition.recovery().at(offset),
         };

@@ -128,7 +128,7 @@ impl TopicSnapshot {
         let compacted = self
             .partition_ranges
             .iter()
-            .filter(|range| self.topics[&range.topic.name].deletes_kept.is_some());
+            .filter(|range| self.topics[&range.topic.name].assumed_deletes_kept().is_some());
         compacted.map(|range| range.topic.log(range.number)).collect()
     }
 
@@ -188,7 +188,7 @@ impl TopicSnapshot {
             let end = Checkpoint { offset: range.end, time_ms: now_ms() };
             let partition = range.reading(&(0..0), Pass::Whole);
             partition.recovery().describe_writer(view, &range.topic);
-            offsets.push((range.topic_partition(), Commit::of(&partition, end).encode()?));
+            offsets.push((range.topic_partition(), Commit::of(&partition, end, 0).encode()?));
             ends.push((partition.log, end));
         }
         ensure!(

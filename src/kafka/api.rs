@@ -11,6 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use super::error::{ClientError, RequestError};
 use crate::pipeline::decode::Incoming;
 use crate::projection::topics::Selector;
+use crate::runtime::clock::DAY;
 
 /// A topic's name and a partition's number.
 pub(crate) type TopicPartition = (String, i32);
@@ -135,6 +136,14 @@ pub(crate) struct TopicFacts {
     pub deletes_kept: Option<Duration>,
     /// Kafka would not say how the topic is configured.
     pub is_unreadable: bool,
+}
+
+impl TopicFacts {
+    /// How long a null is kept, if the topic may be compacted. Where its settings cannot be read,
+    /// that is Kafka's default.
+    pub(crate) fn assumed_deletes_kept(&self) -> Option<Duration> {
+        self.deletes_kept.or(self.is_unreadable.then_some(DAY))
+    }
 }
 
 #[derive(Debug, Clone, Copy)]

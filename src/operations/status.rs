@@ -107,7 +107,7 @@ impl StatusReader {
         Self { kafka, catalog, view, is_member: true, silent_topics: SilentTopics::default() }
     }
 
-    /// Reads the current status. It leaves the rates at zero.
+    /// Reads the current status.
     pub(crate) async fn read(&self) -> GroupStatus {
         let projection = self.view.projection.name.clone();
         let group = self.kafka.group().to_owned();
@@ -375,6 +375,7 @@ impl StatusReader {
             .map(|(_, (_, why))| why.as_str())
             .rev()
             .collect();
+        let running = offsets.commit_metadata.as_ref().filter(|_| is_assigned);
         let backfill = plan.as_ref().and_then(|plan| plan.recovery.backfill.clone());
         let backfilling = backfill.filter(|it| !it.is_done()).map(|it| it.versions);
         let offset =
@@ -388,7 +389,7 @@ impl StatusReader {
             end: offsets.end,
             lag_records: offsets.end.saturating_sub(offset),
             lag_seconds: None,
-            records_per_second: 0.0,
+            records_per_second: running.map_or(0.0, |it| it.records_per_minute as f64 / 60.0),
             tombstone_seconds: topic.tombstone_ttl().as_secs(),
             backfilling: backfilling.unwrap_or_default(),
         }

@@ -48,15 +48,16 @@ events! {
     Failover,
     Flush,
 Eviction,
-/// Something else removes every row and tombstone, and leaves the bookkeeping.
+/// Something else removes most of the rows, and leaves the bookkeeping.
 DeletedKeys,
 }
 
 use Event::*;
 
 /// Events that no history has together. A compacted topic refuses a record without a key, and does
-/// not expire.
-const IMPOSSIBLE: [(Event, Event); 2] = [(Compaction, Truncate), (Compaction, Retention)];
+/// not expire. While Redis evicts, a few missing rows prove nothing.
+const IMPOSSIBLE: [(Event, Event); 3] =
+    [(Compaction, Truncate), (Compaction, Retention), (Eviction, DeletedKeys)];
 
 /// These end most histories as `incomplete`, which promises little, so they are drawn less often.
 const HARSH: [Event; 4] = [Retention, RecreatedTopic, BadRecord, ExpiredOffsets];

@@ -21,9 +21,11 @@ use super::scenario::{Event, Scenario};
 use super::trace::Trace;
 use crate::runtime::clock::now_ms;
 use crate::runtime::lock;
+use crate::view::metadata::sample::Sample;
 
 /// Compaction leaves the newest records alone, as it does the active segment.
 const MIN_COMPACTION_LAG_MS: i64 = 8000;
+const SAMPLE_KEY: &str = "ifnewer:sample:shop:item:v1";
 
 /// The place of one consumer, as a supervisor keeps it filled.
 struct Slot {
@@ -121,7 +123,14 @@ impl World {
                 || self.scenario.has(Event::Replay));
         // Without topic ids, offsets that are gone look like a topic that was created again.
         let has_no_ids = !self.scenario.kafka.has_topic_ids;
-        self.has_lost_records() || self.has_bad_records || may_lose_former_row || has_no_ids
+        // A partial change that meets a vanished row holds its key.
+        let may_lose_base =
+            self.scenario.has(Event::DeletedKeys) && self.scenario.has(Event::PartialUpdate);
+        self.has_lost_records()
+            || self.has_bad_records
+            || may_lose_base
+            || may_lose_former_row
+            || has_no_ids
     }
 
     /// Follows the advice of the status: has every row sent again, and removes the others.
@@ -312,6 +321,7 @@ impl World {
                 self.note_lost_writes();
             }
             Event::Eviction => drop(self.redis.evict(self.random.random_range(1..=4))),
+            Event::DeletedKeys => self.delete_keys(),
         }
         let has_bare_nulls = self.cluster.broker().topic.has_compacted_records();
         lock(&self.checker).allows_steps_back = self.has_resent && has_bare_nulls;
@@ -428,6 +438,17 @@ impl World {
         self.cluster.broker().recreate_topic();
         self.debezium.flush_offset();
         self.monitor.note_loss();
+    }
+
+    /// Removes the sampled rows. Nothing is promised about a few rows outside the sample.
+    fn delete_keys(&mut self) {
+        let sample = self.redis.entry(SAMPLE_KEY).and_then(|entry| entry.value);
+        let sample: Sample =
+            sample.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
+        let has_row = |key: &String| self.redis.entry(key).is_some_and(|it| it.value.is_some());
+        let keys: Vec<_> = sample.rows.into_keys().filter(has_row).collect();
+        self.redis.remove(&keys);
+        self.note_lost_writes();
     }
 
     fn note_lost_writes(&mut self) {

@@ -38,6 +38,10 @@ pub(crate) struct RecoveryState {
     /// The number of partitions with which every row's last record was written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled_partitions: Option<i32>,
+    /// The offset and the timestamp of the last record that was written. If that offset has another
+    /// timestamp later, Kafka has lost records and used their offsets again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_record: Option<(u64, i64)>,
     /// How many keys Redis had evicted when the tombstones were last known to be complete.
     pub evictions: u64,
     /// Since when Redis may have lacked tombstones that it has evicted.

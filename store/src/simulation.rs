@@ -109,6 +109,11 @@ impl SimulatedRedis {
         self.0.run(|state| state.server.evict(count, &mut state.random))
     }
 
+    /// Removes these keys, as another program's `DEL` does.
+    pub fn remove(&self, keys: &[String]) {
+        self.0.run(|state| state.server.remove(keys));
+    }
+
     /// Every key with its entry, including tombstones and bookkeeping.
     pub fn entries(&self) -> BTreeMap<String, Entry> {
         lock(&self.0.state).server.entries.clone()

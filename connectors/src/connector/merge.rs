@@ -59,7 +59,9 @@ pub fn apply_merge(
     connector: &mut dyn Connector,
 ) -> Result<Option<String>, DecodeError> {
     match merge {
-        Merge::Columns if needs_stored_column(partial) => { let kept = filled(partial, stored).ok_or_else(|| unavailable("the attribute", database))?;
+        Merge::Columns if needs_stored_column(partial) => {
+            let kept =
+                filled(partial, stored).ok_or_else(|| unavailable("the attribute", database))?;
             Ok(Some(kept.into()))
         }
         Merge::Columns => fill_columns(stored.unwrap_or("{}"), partial, database).map(Some),
@@ -117,8 +119,8 @@ fn fill_columns(stored: &str, row: &str, database: Database) -> Result<String, D
     json::rewrite_object(row, &mut merged, |name, value, out| {
         json::push_name(out, name);
         let value = filled(value, columns.get(name).copied());
-out.push_str(&value.ok_or_else(|| unavailable(&format!("column {name:?}"), database))?);
-size_limit.check(out.len())
+        out.push_str(&value.ok_or_else(|| unavailable(&format!("column {name:?}"), database))?);
+        size_limit.check(out.len())
     })?;
     Ok(merged)
 }

@@ -20,7 +20,10 @@ use self::filter::Filter;
 use self::hidden::HiddenColumns;
 pub use self::hidden::{KnownColumns, NewColumns};
 use self::spelling::SpellingCheck;
-use crate::{Action, Database, DecodeError, List, Merge, SettingError, UNAVAILABLE, json, needs_stored_column};
+use crate::{
+    Action, Database, DecodeError, List, Merge, SettingError, UNAVAILABLE, json,
+    needs_stored_column,
+};
 
 const MASK: &str = r#""***""#;
 

@@ -30,8 +30,8 @@ pub(crate) fn execute(
     let target = about.target(app)?;
     let view = target.view();
     let mut keyspaces = Vec::new();
-    if target.entity.is_some() {
-        keyspaces = target.keyspaces()?;
+    if let Some(entity) = &target.entity {
+        keyspaces = view.keyspaces(entity)?;
     } else {
         let topic_snapshot = app.wait_for(TopicSnapshot::take(&app.kafka(view)?, view, None))?;
         keyspaces.extend(topic_snapshot.keyspaces().cloned());

@@ -1,9 +1,9 @@
 //! `ifnewer status`.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::io::{IsTerminal as _, Write as _};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use serde_json::json;
@@ -14,11 +14,7 @@ use crate::group::partition_status::PartitionStatus;
 use crate::operations::status::{GroupStatus, PartitionReport, StatusReader};
 use crate::runtime::printable;
 
-/// Consumers commit once a second, so a shorter time would not show a rate.
-const INTERVAL: Duration = Duration::from_secs(2);
-/// With `--watch`, a rate is over this many intervals.
-const REMEMBERED: usize = 5;
-
+const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const HEADINGS: [&str; 7] = ["TOPIC", "PARTITION", "STATE", "LAG", "BEHIND", "RATE", "TOMBSTONES"];
 
 #[derive(clap::Args)]
@@ -31,8 +27,6 @@ pub(crate) struct Arguments {
     json: bool,
 }
 
-type Look = Vec<(Instant, GroupStatus)>;
-
 /// Returns true if nothing needs an operator's attention.
 pub(crate) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
     let factory = app.client_factory()?.impatient();
@@ -41,48 +35,24 @@ pub(crate) fn execute(app: &App, arguments: &Arguments) -> Result<bool> {
         let kafka = factory.cluster_for(&view.projection.name);
         readers.push(StatusReader::new(Arc::new(kafka), view.clone())?);
     }
-    let mut earlier: VecDeque<Look> = VecDeque::new();
     loop {
-        let mut look: Look = std::thread::scope(|scope| {
-            let looking = readers
-                .iter()
-                .map(|one| scope.spawn(|| (Instant::now(), app.runtime.block_on(one.read()))));
+        let statuses: Vec<_> = std::thread::scope(|scope| {
+            let looking =
+                readers.iter().map(|one| scope.spawn(|| app.runtime.block_on(one.read())));
             Vec::from_iter(looking).into_iter().filter_map(|thread| thread.join().ok()).collect()
         });
-        if let Some(first) = earlier.front() {
-            for (now, then) in look.iter_mut().zip(first) {
-                set_rates(now, then);
-            }
+        print(&statuses, arguments)?;
+        if !arguments.watch {
+            return Ok(statuses.iter().all(|one| {
+                one.problems.is_empty()
+                    && one.partitions.iter().all(|one| one.state <= PartitionStatus::Rebuilding)
+            }));
         }
-        let statuses: Vec<_> = look.iter().map(|(_, status)| status).collect();
-        if !earlier.is_empty() || statuses.iter().all(|one| one.consumers == 0) {
-            print(&statuses, arguments)?;
-            if !arguments.watch {
-                return Ok(statuses.iter().all(|one| {
-                    one.problems.is_empty()
-                        && one.partitions.iter().all(|one| one.state <= PartitionStatus::Rebuilding)
-                }));
-            }
-        }
-        earlier.push_back(look);
-        if earlier.len() > REMEMBERED {
-            earlier.pop_front();
-        }
-        std::thread::sleep(INTERVAL);
+        std::thread::sleep(WATCH_INTERVAL);
     }
 }
 
-fn set_rates((now, status): &mut (Instant, GroupStatus), (then, earlier): &(Instant, GroupStatus)) {
-    let offsets: BTreeMap<_, _> =
-        earlier.partitions.iter().map(|one| ((&one.topic, one.partition), one.offset)).collect();
-    for one in &mut status.partitions {
-        let before = offsets.get(&(&one.topic, one.partition)).unwrap_or(&one.offset);
-        let records = one.offset.saturating_sub(*before);
-        one.records_per_second = records as f64 / (*now - *then).as_secs_f64();
-    }
-}
-
-fn print(statuses: &[&GroupStatus], arguments: &Arguments) -> Result<()> {
+fn print(statuses: &[GroupStatus], arguments: &Arguments) -> Result<()> {
     let mut out = std::io::stdout();
     if arguments.json {
         let report = json!({ "projections": statuses }).to_string();
@@ -93,7 +63,7 @@ fn print(statuses: &[&GroupStatus], arguments: &Arguments) -> Result<()> {
         (true, false) => ("", "\n"),
         (false, _) => ("", ""),
     };
-    let tables: Vec<_> = statuses.iter().map(|status| text(status)).collect();
+    let tables: Vec<_> = statuses.iter().map(text).collect();
     Ok(write!(out, "{before}{}{after}", tables.join("\n"))?)
 }
 

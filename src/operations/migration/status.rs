@@ -37,7 +37,7 @@ pub(crate) struct MigrationStatus {
     /// The share of the topic that has been written to the newest version. It is `None` if Kafka
     /// was not asked.
     pub backfill: Option<f64>,
-    /// The newest version lacks rows that neither the topic nor the old keys have.
+    /// The newest version has held keys, or lacks rows that neither the topic nor the old keys have.
     pub is_incomplete: bool,
     /// The share of the newest version's reads that an older version answered, if there were any
     /// reads.
@@ -114,7 +114,9 @@ impl MigrationStatus {
             newest,
             versions,
             backfill: topic_snapshot.map(|_| filled(partition_ranges, newest)),
-            is_incomplete: floors.iter().any(|floor| floor.loss.is_some()),
+            is_incomplete: floors
+                .iter()
+                .any(|floor| floor.loss.is_some() || floor.holds.stuck() > 0),
             fallback_rate: (hits + fallbacks + misses > 0)
                 .then(|| fallbacks as f64 / (hits + fallbacks).max(1) as f64),
             next: String::new(),

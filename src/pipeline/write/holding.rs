@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use ifnewer_store::{ChangeVersion, Keyspace, Position, Version};
+use xxhash_rust::xxh3::xxh3_64;
 
+use crate::pipeline::decode::chunk::Decoded;
 use crate::pipeline::decode::chunk::Role;
 use crate::pipeline::resolve::batch::{Batch, Fault, Step};
 use crate::pipeline::resolve::key_state::ChangeOutcome;
@@ -16,6 +18,7 @@ use crate::view::metadata::floor::Floor;
 use crate::view::metadata::hold::{Hold, HoldReason, Lack, Unapplied, UnappliedRole};
 use crate::view::metadata::holds::{is_row_key, record_key_name};
 use crate::view::metadata::loss::LossCause;
+use crate::view::partition::Partition;
 
 /// How many newly held keys of one batch are logged one by one.
 const LOGGED: usize = 5;
@@ -124,13 +127,18 @@ pub(super) async fn hold_skipped(
             let identity = &view.projection.identity;
             let has_key =
                 bad.id.as_ref().is_some_and(|id| identity.push_key(keyspace, id, &mut key).is_ok());
-            let name = if has_key { Some(key) } else { record.key_hash.map(record_key_name) };
-            if let Some(name) = name {
-                new.add(keyspace, &name, skipped(fault.place()));
-            }
+            let name = if has_key { key } else { record_name(partition, record) };
+            new.add(keyspace, &name, skipped(fault.place()));
         }
     }
     new.store(view).await
+}
+
+/// The name that is held for a bad record which does not show its row. A record without a key has a
+/// name of its own, because no other record can replace it.
+fn record_name(partition: &Partition, record: &Decoded) -> String {
+    let place = || xxh3_64(format!("{}:{}", partition.log, record.offset).as_bytes());
+    record_key_name(record.key_hash.unwrap_or_else(place))
 }
 
 /// Stores the holds of the steps that could not be applied.
@@ -202,7 +210,7 @@ pub(super) async fn release_settled(
         for step in
             batch.steps.iter().filter(|it| it.is_settled() && std::ptr::eq(it.keyspace(), keyspace))
         {
-            let record_key = step.record.key_hash.filter(|_| has_record_keys).map(record_key_name);
+            let record_key = has_record_keys.then(|| record_name(step.partition, step.record));
             for name in std::iter::once(step.key).chain(record_key.as_deref()) {
                 if counts.may_include(name) {
                     applied.entry(name.to_owned()).or_default().push(&step.item.origin);

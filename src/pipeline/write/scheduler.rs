@@ -73,6 +73,8 @@ fn confirm(pipeline: &Pipeline, receipt: Receipt) {
             && partition.pass == Pass::Whole
             && partition.is_active()
         {
+            let mut recovery = partition.recovery();
+            recovery.last_record = recovery.last_record.max(Some((next_offset - 1, *time)));
             let time = now_ms().min(*time);
             partition.freshen(time);
             partition.reach(time);

@@ -58,6 +58,10 @@ impl SampledRow {
         Self { origin: Version::from(origin).to_string(), alarms: 0 }
     }
 
+    fn is_newer_than(&self, stored: &Version) -> bool {
+        self.origin().is_some_and(|origin| Version::from(origin).is_newer_than(stored) == Ok(true))
+    }
+
     fn origin(&self) -> Option<ChangeVersion> {
         match Version::parse(&self.origin)? {
             Version::Change(origin) => Some(origin),
@@ -135,6 +139,8 @@ impl View {
         for ((key, row), head) in rows.iter().zip(heads) {
             let fate = match head {
                 Ok(None) => Fate::Unconfirmed,
+                // A replay has put an older state in the place of a row that was gone.
+                Ok(Some(head)) if row.is_newer_than(&head.version) => Fate::Unconfirmed,
                 Ok(Some(head)) if head.origin != row.origin() => Fate::Changed,
                 Ok(Some(head)) if head.has_value => Fate::Unchanged,
                 // A sweep or a repair keeps the version in its tombstone.

@@ -56,14 +56,18 @@ impl<'a> Evidence<'a> {
     }
 
     /// The old value of a column that was not left out by the look of it, if that look can deceive.
-/// With `REPLICA IDENTITY USING INDEX`, the old row has the key, and defaults in most columns.
-pub(super) fn unproven_old_value(&self, column: &str, settings: &DebeziumSettings) -> Result<Option<&'a str>, DecodeError> {
-let may_be_filled = self.event.database == Database::Postgres && !settings.full_old_rows;
-let before = self.event.before.filter(|_| may_be_filled);
-Ok(before.map(|before| json::member(before, column)).transpose()?.flatten())
-}
+    /// With `REPLICA IDENTITY USING INDEX`, the old row has the key, and defaults in most columns.
+    pub(super) fn unproven_old_value(
+        &self,
+        column: &str,
+        settings: &DebeziumSettings,
+    ) -> Result<Option<&'a str>, DecodeError> {
+        let may_be_filled = self.event.database == Database::Postgres && !settings.full_old_rows;
+        let before = self.event.before.filter(|_| may_be_filled);
+        Ok(before.map(|before| json::member(before, column)).transpose()?.flatten())
+    }
 
-/// Whether the old row has other values in the key's columns than the new one. An update never
+    /// Whether the old row has other values in the key's columns than the new one. An update never
     /// changes the key, so the database did not log those columns.
     fn old_row_lacks_key(&self) -> Result<bool, DecodeError> {
         let (Some(key), Some(before), Some(after)) =

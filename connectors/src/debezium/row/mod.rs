@@ -39,16 +39,18 @@ impl RowReader {
         }
         let is_raw = settings.values == Values::Raw;
         let mut unchanged = Vec::new();
-let mut in_doubt = Vec::new();
+        let mut in_doubt = Vec::new();
         if event.op != Op::Read && placeholder.may_be_in(row) {
             json::members(row, |column, value| {
-                if !placeholder.is(value) { return Ok(()); }
-if evidence.is_left_out(&column, placeholder, settings)? {
-unchanged.push(column);
-} else if let Some(old) = evidence.unproven_old_value(&column, settings)? {
-in_doubt.push((column, old));
-}
-Ok(())
+                if !placeholder.is(value) {
+                    return Ok(());
+                }
+                if evidence.is_left_out(&column, placeholder, settings)? {
+                    unchanged.push(column);
+                } else if let Some(old) = evidence.unproven_old_value(&column, settings)? {
+                    in_doubt.push((column, old));
+                }
+                Ok(())
             })?;
         }
         let is_partial = !unchanged.is_empty() || !in_doubt.is_empty();
@@ -74,11 +76,11 @@ Ok(())
             kind.convert(value, out)
                 .map_err(|error| error.within(format_args!("column {column:?}")))?;
             if let Some((_, old)) = in_doubt.iter().find(|(name, _)| name == column) {
-let real = out.split_off(start);
-let mut converted_old = String::new();
-kind.convert(old, &mut converted_old)?;
-out.push_str(&doubtful(&real, &converted_old));
-} else if is_partial && out[start..] == *UNAVAILABLE {
+                let real = out.split_off(start);
+                let mut converted_old = String::new();
+                kind.convert(old, &mut converted_old)?;
+                out.push_str(&doubtful(&real, &converted_old));
+            } else if is_partial && out[start..] == *UNAVAILABLE {
                 out.replace_range(start.., UNAVAILABLE_AS_TEXT);
             }
             size_limit.check(out.len())

@@ -155,7 +155,7 @@ impl Server {
         rows.filter(|(_, row)| is_wanted(row)).map(|(key, _)| key.clone()).collect()
     }
 
-    fn remove(&mut self, victims: &[String]) {
+    pub(crate) fn remove(&mut self, victims: &[String]) {
         self.record(ChangeCause::Fault, |keys| {
             for key in victims {
                 keys.set(key, None);
