@@ -19,5 +19,5 @@ pub use entry::{Entry, EntryHead, Versioned};
 pub use id::IdBuilder;
 pub use key::{InvalidName, Keyspace, ParsedKey};
 pub use template::{KeyTemplate, escape_pattern};
-pub use version::{ChangeVersion, Log, Number, Position, Series, Version};
-pub use write::{Condition, Outcome, Write};
+pub use version::{ChangeVersion, Log, Number, Position, Series, Version, Watermark};
+pub use write::{Condition, Outcome, Partitioning, Write};

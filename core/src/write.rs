@@ -1,8 +1,13 @@
 //! One guarded write, its condition and its outcome.
 
 use std::time::Duration;
+use std::num::NonZero;
 
 use crate::{ChangeVersion, Conflict, Version};
+
+/// A digest of a topic, its number of partitions and the encoding of its keys. Under one
+/// partitioning, an id has exactly one partition as its home.
+pub type Partitioning = NonZero<u64>;
 
 /// One guarded write: a value or a tombstone.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +30,9 @@ pub struct Write<'a> {
     pub fence: Duration,
     /// When the write applies.
     pub condition: Condition<'a>,
+    /// It is set if the record lies in the partition to which this partitioning sends its key.
+    #[doc(hidden)]
+    pub home: Option<Partitioning>,
 }
 
 impl<'a> Write<'a> {
@@ -39,8 +47,7 @@ impl<'a> Write<'a> {
             writer: None,
             evicts: false,
             ttl: None,
-            fence: Duration::ZERO,
-            condition,
+            fence: Duration::ZERO, condition, home: None,
         }
     }
 

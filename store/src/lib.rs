@@ -52,11 +52,13 @@ use self::metadata::{KeyVersions, Scheme, Usage};
 /// What only the `ifnewer` consumer needs. It may change in any release.
 #[doc(hidden)]
 pub mod consumer {
-    pub use ifnewer_core::{KeyTemplate, ParsedKey};
+    pub use ifnewer_core::{KeyTemplate, ParsedKey, Partitioning};
 
     pub use crate::backend::redis::{Eviction, MissingPermission};
     pub use crate::backend::{Checkpoint, Claim, Footprint};
-    pub use crate::store::ScanPosition;
+    pub use crate::backend::watched::DirectObstacle;
+pub use crate::protocol::watermark::{Coverage, DirectTarget, KeyspaceFinder};
+pub use crate::store::{DirectResult, DirectWriter, PendingWatermarks, ScanPosition};
 }
 
 /// No lock here guards anything that a panic could leave half changed.

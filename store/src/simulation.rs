@@ -56,7 +56,7 @@ use std::time::Duration;
 
 use crate::backend::Backend;
 use crate::backend::memory::Memory;
-pub use crate::backend::memory::simulated::{ChangeCause, Faults, KeyChange};
+pub use crate::backend::memory::simulated::{ChangeCause, DirectWrites, Faults, KeyChange};
 use crate::backend::memory::simulated::{Connection, Network, ProcessState};
 use crate::{Checkpoint, Entry, Log, Store, lock};
 
@@ -117,6 +117,11 @@ impl SimulatedRedis {
     /// Every key with its entry, including tombstones and bookkeeping.
     pub fn entries(&self) -> BTreeMap<String, Entry> {
         lock(&self.0.state).server.entries.clone()
+    }
+
+    /// The writes that have skipped the guard so far.
+    pub fn direct_writes(&self) -> DirectWrites {
+        lock(&self.0.state).server.direct_writes.clone()
     }
 
     /// The entry of one key.

@@ -88,7 +88,7 @@ fn an_import_from_a_higher_layer_is_found() {
 
 #[test]
 fn only_the_row_writer_changes_rows() {
-    let change = Regex::new(r"store\s*\.(write|write_and_announce|evict|purge|discard)\(").unwrap();
+    let change = Regex::new(r"store\s*\.(write|write_records|evict|purge|discard)\(").unwrap();
     let mut files = rust_files(Path::new("src"));
     files.retain(|file| !file.starts_with("src/simulation") && change.is_match(&code_of(file)));
     files.sort();

@@ -3,9 +3,11 @@
 mod change;
 mod position;
 mod text;
+mod watermark;
 
 pub use change::{ChangeVersion, Log};
 pub use position::{Position, Series};
+pub use watermark::Watermark;
 
 use crate::Conflict;
 

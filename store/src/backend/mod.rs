@@ -3,8 +3,11 @@
 mod checkpoint;
 pub(crate) mod memory;
 pub(crate) mod redis;
+mod transaction;
+pub(crate) mod watched;
 
 pub use self::checkpoint::{Checkpoint, Claim};
+pub(crate) use self::transaction::Transaction;
 use self::memory::Memory;
 use self::redis::Redis;
 

@@ -135,6 +135,8 @@ kinds! {
     Upgraded: "upgraded", Own, Forever, Never;
     /// `ifnewer check` writes this key to test its permissions.
     Check: "check", Own, Chosen, Never;
+    /// Bounds on the stored versions, with which newer records skip the guard.
+    Watermark: "watermark", Own, Forever, ByConsumers;
     /// A few dozen live rows, which show whether something else removes rows.
     Sample: "sample", Own, Forever, ByConsumers;
     /// The topics that have a partitioned table's snapshot, and never get its changes.

@@ -10,6 +10,8 @@ use crate::backend::redis::{bulk, guard, operation};
 use crate::error::Each;
 use crate::protocol::operation::{CacheOperation, Done};
 use crate::{Conflict, Error, Layout, Outcome, Version, Write};
+use super::direct::{DirectResult, DirectWriter};
+use crate::protocol::watermark::DirectTarget;
 
 /// How long a batch that has failed waits to announce what may have landed.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -18,17 +20,21 @@ const ANNOUNCE_TIMEOUT: Duration = Duration::from_millis(250);
 #[derive(Clone, Copy)]
 enum RowChange<'a> {
     /// Guarded writes. Their invalidation also names the keys `others`.
-    Write { writes: &'a [Write<'a>], others: &'a [&'a str] },
+    Write { writes: &'a [Write<'a>], others: &'a [&'a str], direct: Option<Direct<'a>> },
     /// An eviction, a purge, or a change of a lease.
     Operation { operation: CacheOperation, keys: &'a [&'a str] },
     /// The removal of keys that nobody reads any longer.
     Discard { keys: &'a [&'a str], after: Option<Duration> },
 }
 
+/// Who may skip the guard, and for which writes.
+type Direct<'a> = (&'a DirectWriter, &'a [DirectTarget]);
+
 /// The answer to a [`RowChange`]. Only the field for its variant is filled.
 #[derive(Default)]
 struct Applied {
     outcomes: Vec<Result<Outcome, Conflict>>,
+    direct: Vec<DirectResult>,
     operations: Vec<Result<Done, Conflict>>,
     discarded: u64,
 }
@@ -38,7 +44,7 @@ impl<'a> RowChange<'a> {
     fn invalidated_keys(self, applied: Option<&Applied>) -> Vec<&'a str> {
         match (self, applied) {
             (Self::Write { writes, .. }, None) => writes.iter().map(|write| write.key).collect(),
-            (Self::Write { writes, others }, Some(applied)) => {
+            (Self::Write { writes, others, .. }, Some(applied)) => {
                 let mut keys = Vec::with_capacity(writes.len() + others.len());
                 for (write, outcome) in writes.iter().zip(&applied.outcomes) {
                     // An equal version may be the retry of a write whose message was lost.
@@ -83,16 +89,19 @@ impl Store {
 
     /// Applies values and tombstones together. Writes to one key apply in the order given.
     pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
-        self.write_and_announce(writes, &[]).await
-    }
+        Ok(self.write_records(writes, &[], None).await?.0)
+}
 
-    /// As [`Self::write`], and the batch's message also names the keys `others`.
-    #[doc(hidden)]
-    pub async fn write_and_announce(&self, writes: &[Write<'_>], others: &[&str]) -> Each<Outcome> {
-        Ok(self.change_rows(RowChange::Write { writes, others }).await?.outcomes)
-    }
+/// As [`Self::write`], and the batch's message also names the keys `others`. With `direct`, the
+/// writes must have distinct keys, and each target has a result.
+#[doc(hidden)]
+pub async fn write_records(&self, writes: &[Write<'_>], others: &[&str], direct: Option<Direct<'_>>)
+-> Result<(Vec<Result<Outcome, Conflict>>, Vec<DirectResult>), Error> {
+let applied = self.change_rows(RowChange::Write { writes, others, direct }).await?;
+Ok((applied.outcomes, applied.direct))
+}
 
-    /// Drops each key's value or tombstone, and keeps its version for `fence`, so that a cache loads
+/// Drops each key's value or tombstone, and keeps its version for `fence`, so that a cache loads
     /// it again and takes nothing older. It says whether there was a version. Only for
     /// [`crate::Layout::Entry`].
     pub async fn evict(&self, keys: &[&str], fence: Duration) -> Each<bool> {
@@ -125,7 +134,7 @@ impl Store {
     /// Applies `change`, and invalidates the local copies of the rows that it has changed.
     async fn change_rows(&self, change: RowChange<'_>) -> Result<Applied, Error> {
         let Some(publisher) = &self.publisher else { return self.apply(change, None).await };
-        if let RowChange::Write { writes: [write], others: [] } = change
+        if let RowChange::Write { writes: [write], others: [], direct: None | Some((_, [])) } = change
             && self.layout == Layout::Entry
             && matches!(*self.backend, Backend::Redis(_))
         {
@@ -150,6 +159,24 @@ impl Store {
         applied
     }
 
+    async fn guard(&self, writes: &[Write<'_>], invalidation: Option<(&str, &str)>) -> Each<Outcome> {
+let finder = self.keyspace_finder.as_ref();
+match &*self.backend {
+Backend::Redis(redis) => guard::write(redis, self.layout, writes, invalidation, finder).await,
+Backend::Memory(memory) => memory.write(self.layout, writes, finder).await,
+}
+}
+
+/// Sends the guard those of `writes` that are not written yet, and returns the outcomes of all.
+async fn guard_the_rest(&self, writes: &[Write<'_>], is_written: &[bool], invalidation: Option<(&str, &str)>) -> Each<Outcome> {
+if !is_written.contains(&true) { return self.guard(writes, invalidation).await; }
+let (indexes, rest): (Vec<_>, Vec<_>) = writes.iter().enumerate().filter(|(index, _)| !is_written[*index]).map(|(index, write)| (index, *write)).unzip();
+let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
+let guarded = self.guard(&rest, None).await.map_err(Error::after_a_write)?;
+for (index, outcome) in indexes.into_iter().zip(guarded) { outcomes[index] = outcome; }
+Ok(outcomes)
+}
+
     /// `invalidation` is a channel and a message for the guard script to publish.
     async fn apply(
         &self,
@@ -158,13 +185,15 @@ impl Store {
     ) -> Result<Applied, Error> {
         let mut applied = Applied::default();
         match (change, &*self.backend) {
-            (RowChange::Write { writes, .. }, Backend::Redis(redis)) => {
-                applied.outcomes = guard::write(redis, self.layout, writes, invalidation).await?;
-            }
-            (RowChange::Write { writes, .. }, Backend::Memory(memory)) => {
-                applied.outcomes = memory.write(self.layout, writes).await?;
-            }
-            (RowChange::Operation { operation, keys }, Backend::Redis(redis)) => {
+            (RowChange::Write { writes, direct: None, .. }, _) => {
+applied.outcomes = self.guard(writes, invalidation).await?;
+}
+(RowChange::Write { writes, direct: Some((writer, targets)), .. }, _) => {
+let batch = writer.write(self, targets, writes).await?;
+applied.outcomes = self.guard_the_rest(writes, &batch.is_written, invalidation).await?;
+applied.direct = batch.results;
+}
+(RowChange::Operation { operation, keys }, Backend::Redis(redis)) => {
                 applied.operations =
                     operation::operate(redis, self.layout, operation, keys).await?;
             }

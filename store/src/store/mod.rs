@@ -2,6 +2,7 @@
 
 mod bookkeeping;
 mod change;
+mod direct;
 mod hold_table;
 mod messages;
 mod scan;
@@ -10,6 +11,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::direct::{DirectResult, DirectWriter, PendingWatermarks};
 pub use self::scan::{Scan, ScanPosition};
 use crate::backend::Backend;
 use crate::backend::memory::Memory;
@@ -24,6 +26,7 @@ use crate::{
     Checkpoint, Claim, Conflict, Entry, EntryHead, Error, Eviction, Footprint, Keyspace, Log,
     MissingPermission, RedisOptions, Versioned,
 };
+use crate::protocol::watermark::KeyspaceFinder;
 
 /// Versioned entries in Redis or in memory. Clones share connections and content.
 ///
@@ -50,7 +53,7 @@ pub struct Store {
     pub(crate) backend: Arc<Backend>,
     pub(crate) layout: Layout,
     pub(crate) publisher: Option<Arc<Publisher>>,
-    pub(crate) known_schemes: Arc<KnownSchemes>,
+    pub(crate) known_schemes: Arc<KnownSchemes>, keyspace_finder: Option<KeyspaceFinder>,
 }
 
 impl Store {
@@ -83,7 +86,7 @@ impl Store {
             backend: Arc::new(backend),
             layout: Layout::Entry,
             publisher: None,
-            known_schemes: Arc::default(),
+            known_schemes: Arc::default(), keyspace_finder: None,
         }
     }
 

@@ -34,7 +34,7 @@ fn each_key_keeps_its_text() {
             "ifnewer:shape:a:b:v2.c@7",
             "ifnewer:upgraded:a:b:v2.c@7",
             "ifnewer:check:a:b:v2.c@7",
-            "ifnewer:sample:a:b:v2.c@7",
+            "ifnewer:watermark:a:b:v2.c@7", "ifnewer:sample:a:b:v2.c@7",
             "ifnewer:silent:a:b:v2.c@7",
             "ifnewer:failed:a:b:v2.c@7",
             "ifnewer:status:a:b:v2.c",

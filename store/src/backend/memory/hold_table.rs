@@ -11,10 +11,6 @@ fn field_key(table: &HoldTable, field: &str) -> String {
     format!("{} {field}", table.bucket_key(HoldTable::bucket_of(field)))
 }
 
-fn lasting(text: String) -> Row {
-    Row { text: text.into_bytes(), value_deadline: None, deadline: None, lease: None }
-}
-
 fn text_of(row: &Row) -> String {
     String::from_utf8_lossy(&row.text).into_owned()
 }
@@ -47,7 +43,7 @@ impl Keys {
             if !is_unchanged {
                 continue;
             }
-            self.set(&field_key(table, field), new.clone().map(lasting));
+            self.set(&field_key(table, field), new.clone().map(Row::lasting));
             for (value, step) in [(old, -1), (new, 1)] {
                 if let Some(class) = value.as_ref().and_then(|value| value.chars().next()) {
                     add(&mut counts.classes, class, step);
@@ -57,7 +53,7 @@ impl Keys {
         }
         let value = serde_json::json!(counts);
         let entry = format!(r#"{{"version":"{}","value":{value}}}"#, Version::from(0));
-        self.set(&table.counts_key(), (!counts.buckets.is_empty()).then(|| lasting(entry)));
+        self.set(&table.counts_key(), (!counts.buckets.is_empty()).then(|| Row::lasting(entry)));
         are_made
     }
 }

@@ -36,6 +36,10 @@ pub(super) struct Row {
 }
 
 impl Row {
+    pub(super) fn lasting(text: String) -> Self {
+        Self { text: text.into_bytes(), value_deadline: None, deadline: None, lease: None }
+    }
+
     pub(super) fn is_live(&self) -> bool {
         self.deadline.is_none_or(|deadline| Instant::now() < deadline)
     }

@@ -11,6 +11,7 @@ use crate::metadata::sibling;
 use crate::protocol::layout::{Format, GuardArguments, Sibling};
 use crate::protocol::script::Script;
 use crate::{Condition, Conflict, Error, Layout, Outcome, Version, Write};
+use crate::protocol::watermark::{KeyspaceFinder, Raise, raises_of};
 
 /// A script blocks the server. This limit keeps a call to about a millisecond.
 const MAX_BYTES: usize = 128 << 10;
@@ -21,8 +22,11 @@ pub(crate) async fn write(
     layout: Layout,
     writes: &[Write<'_>],
     invalidation: Option<(&str, &str)>,
+mut finder: Option<&KeyspaceFinder>,
 ) -> Result<Vec<Result<Outcome, Conflict>>, Error> {
-    let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
+    // In a Cluster the watermarks would be in other slots than the rows.
+if finder.is_some() && (writes.is_empty() || redis.discovery.current().await?.is_cluster()) { finder = None; }
+let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
     let absorb = |indexes: &[usize], reply| {
         if let Value::BulkString(refusals) = reply {
             for (&index, refusal) in indexes.iter().zip(refusals.split(|&byte| byte == b',')) {
@@ -30,7 +34,7 @@ pub(crate) async fn write(
             }
         }
     };
-    redis.route(&Guard { format: layout.format(), writes, invalidation }, absorb).await?;
+    redis.route(&Guard { format: layout.format(), writes, invalidation, finder }, absorb).await?;
     Ok(outcomes)
 }
 
@@ -58,7 +62,7 @@ fn same_scheme(a: &Version, b: &Version) -> bool {
 struct Guard<'a> {
     format: &'static dyn Format,
     writes: &'a [Write<'a>],
-    invalidation: Option<(&'a str, &'a str)>,
+    invalidation: Option<(&'a str, &'a str)>, finder: Option<&'a KeyspaceFinder>,
 }
 
 impl Guard<'_> {
@@ -112,7 +116,8 @@ impl Request for Guard<'_> {
             Sibling::Fence => &[false, true],
             Sibling::Version => &[true, false],
         };
-        command.arg("EVALSHA").arg(&self.own_script().sha).arg(count * are_siblings.len());
+        let raises = raises_of(writes.iter().copied(), self.finder);
+command.arg("EVALSHA").arg(&self.own_script().sha).arg(count * are_siblings.len() + raises.len());
         for &is_sibling in are_siblings {
             for write in &writes {
                 if is_sibling {
@@ -122,9 +127,11 @@ impl Request for Guard<'_> {
                 };
             }
         }
-        let mut arguments = GuardArguments::new(command, bytes / count);
+        Raise::push_keys(&raises, &mut command);
+let mut arguments = GuardArguments::new(command, bytes / count);
         self.format.push_rows(&writes, &mut arguments);
-        arguments.command.arg(self.invalidation);
+        Raise::push_arguments(&raises, &mut arguments.command);
+arguments.command.arg(self.invalidation);
         (count, arguments.command)
     }
 

@@ -17,6 +17,7 @@ pub(crate) mod permissions;
 pub(crate) mod read;
 mod route;
 pub(crate) mod scan;
+pub(crate) mod transaction;
 
 pub(crate) use self::channel::Subscriber;
 pub(crate) use self::checkpoint::CheckpointLease;

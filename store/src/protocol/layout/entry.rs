@@ -8,6 +8,7 @@ use serde_json::value::RawValue;
 use super::arguments::GuardArguments;
 use super::{Format, Scripts, Sibling, Stored, hash, parse, text};
 use crate::{Condition, Conflict, Entry, Write};
+use super::plain::PlainCommands;
 
 pub(super) struct EntryFormat;
 
@@ -42,6 +43,10 @@ impl Format for EntryFormat {
     fn has_options(&self, write: &Write<'_>) -> bool {
         write.ttl.is_some() || !matches!(write.condition, Condition::Newer | Condition::Copied)
     }
+
+    fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
+commands.entry(write.key, write, "", write.ttl_ms());
+}
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         parse(stored.own)

@@ -9,6 +9,8 @@ use super::arguments::GuardArguments;
 use super::entry::EntryFormat;
 use super::{Format, Scripts, Sibling, Stored, parse};
 use crate::{Conflict, Entry, Write};
+use super::plain::PlainCommands;
+use crate::metadata::sibling;
 
 pub(super) struct FencedFormat;
 
@@ -47,6 +49,13 @@ impl Format for FencedFormat {
             }
         }
     }
+
+    fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
+commands.entry(write.key, write, "", write.ttl_ms());
+if write.value.is_some() && write.ttl.is_some() {
+commands.entry(&sibling(write.key), &Write { value: None, ..*write }, "", write.fence_ms());
+}
+}
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         match parse(stored.own)? {

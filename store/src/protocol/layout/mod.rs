@@ -7,6 +7,7 @@ mod arguments;
 mod entry;
 mod fenced;
 mod hash;
+mod plain;
 mod string;
 
 use ifnewer_core::entry::is_cache_content;
@@ -14,6 +15,7 @@ use redis::Value;
 use serde::Deserialize;
 
 pub(crate) use self::arguments::GuardArguments;
+pub(crate) use self::plain::PlainCommands;
 use crate::protocol::script::Script;
 use crate::{Conflict, Entry, Write};
 
@@ -79,6 +81,9 @@ pub(crate) trait Format: Sync {
     /// Adds the entries of `writes`, and then their options. The writes with options come last.
     fn push_rows(&self, writes: &[&Write<'_>], arguments: &mut GuardArguments);
 
+    /// Adds the commands that leave Redis as the guard does when it takes `write`.
+    fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands);
+
     /// Whether the guard needs more than the entry of `write`.
     fn has_options(&self, _write: &Write<'_>) -> bool {
         true
@@ -131,7 +136,7 @@ impl Scripts {
     /// - `life_without_fields` is a function that finds rows without keys, or nil if there are none.
     fn new(layout: &str) -> Self {
         let guard = [
-            include_str!("../lua/order.lua"),
+            include_str!("../lua/raise.lua"), include_str!("../lua/order.lua"),
             include_str!("../lua/need.lua"),
             layout,
             include_str!("../lua/guard.lua"),

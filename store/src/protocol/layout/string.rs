@@ -7,6 +7,8 @@ use redis::Value;
 use super::arguments::GuardArguments;
 use super::{Format, LIVE, Scripts, Sibling, Stored, text};
 use crate::{Conflict, Entry, Write};
+use super::plain::PlainCommands;
+use crate::metadata::sibling;
 
 pub(super) struct StringFormat;
 
@@ -43,6 +45,15 @@ impl Format for StringFormat {
             }
         }
     }
+
+    fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
+let version = Write { value: write.value.map(|_| LIVE), ..*write };
+commands.entry(&sibling(write.key), &version, "", write.fence_ms());
+match write.value {
+Some(value) => commands.string(write.key, value.as_bytes(), write.ttl_ms()),
+None => commands.remove(write.key),
+}
+}
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         stored.split_entry(matches!(stored.own, Value::BulkString(_)), |_| text(stored.own))

@@ -12,6 +12,7 @@ use super::server::{ChangeCause, Server};
 use crate::error::Each;
 use crate::protocol::operation::{CacheOperation, Done};
 use crate::{ChangeVersion, Condition, Error, Layout, Outcome, Version, Write, lock};
+use crate::protocol::watermark::Raise;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ProcessState {
@@ -114,13 +115,14 @@ impl Connection {
         self.change(|server| server.record(ChangeCause::Write, change)).await
     }
 
-    pub(crate) async fn write(&self, layout: Layout, writes: &[Write<'_>]) -> Each<Outcome> {
+    pub(crate) async fn write(&self, layout: Layout, writes: &[Write<'_>], raises: Vec<Raise>) -> Each<Outcome> {
         if writes.is_empty() {
             return Ok(Vec::new());
         }
         let writes: Vec<_> = writes.iter().map(OwnedWrite::of).collect();
         self.change_keys(move |keys| {
-            writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
+            keys.raise(&raises);
+writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
         })
         .await
     }
@@ -203,7 +205,7 @@ impl Connection {
 }
 
 /// A [`Write`] that can outlive its caller.
-struct OwnedWrite {
+pub(super) struct OwnedWrite {
     key: String,
     value: Option<String>,
     origin: Option<ChangeVersion>,
@@ -215,8 +217,8 @@ struct OwnedWrite {
 }
 
 impl OwnedWrite {
-    fn of(write: &Write<'_>) -> Self {
-        let Write { key, value, version, origin, writer, evicts, ttl, fence, condition } = *write;
+    pub(super) fn of(write: &Write<'_>) -> Self {
+        let Write { key, value, version, origin, writer, evicts, ttl, fence, condition, home: _ } = *write;
         let (condition, expected) = match condition {
             Condition::Newer => (Condition::Newer, None),
             Condition::Takeover => (Condition::Takeover, None),
@@ -234,7 +236,7 @@ impl OwnedWrite {
         }
     }
 
-    fn borrowed(&self) -> Write<'_> {
+    pub(super) fn borrowed(&self) -> Write<'_> {
         let condition = match &self.expected {
             Some(version) => Condition::Unchanged(Some(version)),
             None => self.rest.condition,

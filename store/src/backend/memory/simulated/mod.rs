@@ -4,9 +4,10 @@ mod checkpoint;
 mod connection;
 mod network;
 mod server;
+mod watermark;
 
 pub(crate) use self::checkpoint::SimulatedLease;
 pub(crate) use self::connection::{Connection, ProcessState};
 pub use self::network::Faults;
 pub(crate) use self::network::Network;
-pub use self::server::{ChangeCause, KeyChange};
+pub use self::server::{ChangeCause, DirectWrites, KeyChange};

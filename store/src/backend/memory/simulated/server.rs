@@ -36,6 +36,15 @@ pub enum ChangeCause {
     Fault,
 }
 
+/// The writes that have skipped the guard.
+#[derive(Debug, Clone, Default)]
+pub struct DirectWrites {
+    /// How many there were.
+    pub count: u64,
+    /// Those that the guard would have refused, in words.
+    pub wrong: Vec<String>,
+}
+
 /// A consumer group and the text of a log.
 type CheckpointName = (String, String);
 
@@ -56,7 +65,7 @@ pub(crate) struct Server {
     pub(super) unreported: Vec<KeyChange>,
     /// How often another server has taken over.
     pub(super) failovers: u64,
-    pub(super) evicted: u64,
+    pub(super) evicted: u64, pub direct_writes: DirectWrites,
     checkpoints: BTreeMap<CheckpointName, OwnedCheckpoint>,
     expiries: BTreeSet<(Instant, String)>,
     history: Vec<(Instant, Undo)>,

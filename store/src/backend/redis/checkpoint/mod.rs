@@ -23,6 +23,11 @@ use crate::{Checkpoint, Error, Log};
 static ADVANCE: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("../../../protocol/lua/advance.lua").into()));
 
+/// Begins the token of every reader that raises watermarks.
+pub(super) const TOKEN_MARK: char = '0';
+/// The field, beside the checkpoints, that changes when one is taken over from the first release.
+pub(super) const ERA_FIELD: &str = "era";
+
 /// The text is `token offset time servers layout`, and the last is `-` while a slot moves.
 fn parse(text: &str) -> Option<(Checkpoint, u64, Option<u64>)> {
     let [_, offset, time, servers, layout] = text.split(' ').collect::<Vec<_>>()[..] else {
@@ -35,7 +40,7 @@ fn parse(text: &str) -> Option<(Checkpoint, u64, Option<u64>)> {
 /// One reader's ownership of some checkpoints.
 pub(crate) struct CheckpointLease {
     group: String,
-    token: u64,
+    token: String,
     /// The servers as they were last seen.
     seen: Primaries,
     /// The servers on which the checkpoints were last written. None until they are first.
@@ -91,7 +96,8 @@ pub(crate) async fn read_checkpoints(
     };
     let found: Vec<_> = anchors.iter().enumerate().map(lowest).collect();
     let known = logs.iter().zip(&found).filter_map(|(log, found)| Some((*log, (*found)?)));
-    let (group, token, known) = (group.to_owned(), rand::random(), known.collect());
+    let token = format!("{TOKEN_MARK}{}", rand::random::<u64>());
+let (group, known) = (group.to_owned(), known.collect());
     Ok((CheckpointLease { group, token, seen, placed: None, known }, found))
 }
 
@@ -177,7 +183,7 @@ impl CheckpointLease {
             .arg(&ADVANCE.sha)
             .arg(1)
             .arg(checkpoint_key(&self.group, shard.anchor))
-            .arg(self.token);
+            .arg(&self.token);
         for (log, to) in moves {
             let condition = match (has_checkpoints, to, self.known.get(log)) {
                 (Some(true), ..) => "own".into(),
