@@ -33,6 +33,7 @@ use crate::runtime::retry::retry_while_unavailable;
 use crate::runtime::shutdown::Shutdown;
 use crate::view::View;
 use crate::view::claims::SharedKeys;
+use crate::pipeline::write::direct::{DirectPath, FEWEST_ROWS};
 
 pub(crate) use self::configured::ConfiguredProjection;
 
@@ -101,6 +102,7 @@ impl App {
         let consume = async |configured: &ConfiguredProjection, mut pipeline: Pipeline| {
             let projection = &configured.view.projection;
             let kafka = factory.cluster_for(&projection.name);
+pipeline.direct_path = DirectPath::new(&configured.view, &kafka.group, FEWEST_ROWS);
             if projection.settings.on_error == OnError::DeadLetter {
                 pipeline.on_bad =
                     OnBad::DeadLetter(Arc::new(DeadLetterProducer::new(&kafka, projection)?));

@@ -26,6 +26,9 @@ pub(crate) struct CommitMetadata {
     /// How fast its offset has moved since the commit before.
     #[serde(default)]
     pub records_per_minute: u64,
+    /// Why its topic's writes cannot skip the guard.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why_not_direct: Option<String>,
     /// Why the partition is stopped.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stopped: Option<String>,
@@ -59,7 +62,7 @@ impl Commit {
             deletes_first: partition.pass != Pass::Whole,
             records_per_minute,
             stopped: partition.why_stopped().map(|why| cut(&why.replace(char::is_control, " "))),
-            recovery: partition.recovery().at(offset),
+            why_not_direct: partition.topic.why_not_direct(), recovery: partition.recovery().at(offset),
         };
         Self { offset, commit_metadata: Some(commit_metadata) }
     }

@@ -73,7 +73,7 @@ pub(crate) async fn review(writer: &RowWriter, topic: &Topic) -> Result<()> {
             let foreign =
                 page.iter().filter(|(_, hold)| hold.reason() == Some(HoldReason::Foreign));
             let freed =
-                without_foreign_data(writer, foreign.map(|(key, _)| key.as_str()).collect())
+                writer.without_foreign_data(foreign.map(|(key, _)| key.as_str()).collect())
                     .await?;
             holds.update(&freed, |_, hold| reopen(view, hold)).await?;
 
@@ -102,14 +102,3 @@ fn reopen(view: &View, hold: &mut Hold) {
     hold.change_reason(HoldReason::Foreign, HoldReason::Waiting, |_| true);
 }
 
-/// Only the guard tells every kind of foreign data from an empty key, so it is asked with a write
-/// that it always refuses.
-async fn without_foreign_data<'k>(writer: &RowWriter, keys: Vec<&'k str>) -> Result<Vec<&'k str>> {
-    let impossible = impossible_version();
-    let probes: Vec<_> = keys.iter().map(|key| probe(key, &impossible)).collect();
-    let outcomes = keys.iter().zip(writer.write(&probes).await?);
-    Ok(outcomes
-        .filter(|(_, outcome)| *outcome != Err(Conflict::Foreign))
-        .map(|(key, _)| *key)
-        .collect())
-}

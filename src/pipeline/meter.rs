@@ -15,7 +15,7 @@ const OUTCOMES: [&str; 6] = ["written", "deleted", "stale", "passed_over", "bad"
 pub(crate) struct Meter {
     records: [Counter; 6],
     live_records: [Counter; 6],
-    source_delay: Histogram,
+    direct_writes: Counter, script_writes: Counter, source_delay: Histogram,
     batch_duration: Histogram,
     redis_duration: Histogram,
     pub rewinds: Counter,
@@ -36,7 +36,9 @@ impl Meter {
         Self {
             records: by_outcome("ifnewer_records_total"),
             live_records: by_outcome("ifnewer_live_records_total"),
-            source_delay: histogram!("ifnewer_source_delay_seconds", &own),
+            direct_writes: counter!("ifnewer_writes_total", "projection" => label(projection), "path" => "direct"),
+script_writes: counter!("ifnewer_writes_total", "projection" => label(projection), "path" => "script"),
+source_delay: histogram!("ifnewer_source_delay_seconds", &own),
             batch_duration: histogram!("ifnewer_batch_duration_seconds", &own),
             redis_duration: histogram!("ifnewer_redis_duration_seconds", &own),
             rewinds: counter!("ifnewer_rewinds_total", &own),
@@ -53,6 +55,12 @@ impl Meter {
         let response = request.await?;
         self.redis_duration.record(began.elapsed());
         Ok(response)
+    }
+
+    /// Counts `all` writes of a request, of which `direct` have skipped the guard's script.
+    pub(crate) fn add_writes(&self, all: usize, direct: usize) {
+        self.direct_writes.increment(direct as u64);
+        self.script_writes.increment((all - direct) as u64);
     }
 
     /// Records one batch. `delay` is the source delay of one of the changes that the batch wrote.

@@ -30,6 +30,7 @@ use crate::view::View;
 use crate::view::metadata::floor::Floor;
 use crate::view::metadata::hold::HoldReason;
 use crate::view::topic::Topic;
+use self::write::direct::DirectPath;
 
 /// The settings of one run of records into a view. Clones count into the same tally.
 #[derive(Clone)]
@@ -39,7 +40,8 @@ pub(crate) struct Pipeline {
     pub tally: Arc<Tally>,
     pub meter: Arc<Meter>,
     pub expiring_keys: Arc<ExpiringKeys>,
-    pub decode_threads: usize,
+    /// Only a consumer has one.
+pub direct_path: Option<Arc<DirectPath>>, pub decode_threads: usize,
 }
 
 impl Pipeline {

@@ -5,6 +5,7 @@ use ifnewer_connectors::DecodeError;
 use ifnewer_store::Keyspace;
 use regex_lite::Regex;
 use xxhash_rust::xxh3::xxh3_64;
+use ifnewer_store::consumer::ParsedKey;
 
 use super::template::KeyTemplate;
 use super::topics;
@@ -121,6 +122,20 @@ impl Identity {
         // Several templates can have one namespace and entity, and each needs its own bookkeeping.
         let suffix = format!("@{:016x}", xxh3_64(text.as_bytes()));
         Ok(keyspace.with_template(&template.text(entity))?.with_bookkeeping_suffix(&suffix))
+    }
+
+    /// Whether [`Self::keyspace_of`] finds the keyspace of each of the projection's keys.
+    pub(crate) fn keys_show_keyspace(&self) -> bool {
+        self.template.is_none() || self.only_entity().is_some()
+    }
+
+    /// The keyspace of one of the projection's keys. A template has only the key version `newest`.
+    pub(crate) fn keyspace_of(&self, key: &str, newest: u32) -> Option<Keyspace> {
+        if self.template.is_some() {
+            return self.keyspace(self.only_entity()?, newest).ok();
+        }
+        let ParsedKey { path, version, .. } = Keyspace::parse(key)?;
+        self.keyspace(path.strip_prefix(&self.namespace)?.strip_prefix(':')?, version).ok()
     }
 
     /// The keyspace that `entity` would have without a template.

@@ -214,6 +214,19 @@ impl Projection {
         self.topics.dead_letter_topics().of(&self.name).unwrap_or_default()
     }
 
+    /// Why none of its writes can skip the guard, if its settings rule that out.
+    pub(crate) fn why_never_direct(&self) -> Option<&'static str> {
+        if self.configured_scheme() == Some(Scheme::Number) {
+            Some("its versions are numbers")
+        } else if self.merges_topics() {
+            Some("several topics can feed its entity")
+        } else if !self.identity.keys_show_keyspace() {
+            Some("its key template covers many tables")
+        } else {
+            None
+        }
+    }
+
     /// Whether it is a complete view whose rows can be sent again.
     pub(crate) fn can_be_incomplete(&self) -> bool {
         !self.settings.is_cache() && !self.folds

@@ -22,6 +22,8 @@ pub(super) enum Violation {
     LiveButNotRight(String),
     #[error("a problem did not stay small: {0}")]
     NeedlessStop(String),
+    #[error("a write has skipped the guard, which would have refused it: {0}")]
+Unguarded(String),
     #[error("something panicked: {0}")]
     Panic(String),
 }

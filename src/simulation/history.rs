@@ -29,6 +29,8 @@ pub(super) struct Options {
 pub(super) struct Outcome {
     pub trace: Vec<String>,
     pub result: Result<Ending, Violation>,
+/// How many writes have skipped the guard.
+pub direct_writes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,16 +56,17 @@ pub(super) fn run(seed: u64, options: Options) -> Outcome {
         tracing::subscriber::set_default(log.with_writer(move || trace.clone()).finish())
     });
 
-    let history = || LocalSet::new().block_on(&runtime, live(seed, trace.clone()));
+    let mut direct_writes = 0;
+let history = || LocalSet::new().block_on(&runtime, live(seed, trace.clone(), &mut direct_writes));
     let result = catch_unwind(AssertUnwindSafe(history)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
         Err(Violation::Panic(text.unwrap_or_default().to_owned()))
     });
-    Outcome { trace: trace.lines(), result }
+    Outcome { trace: trace.lines(), result, direct_writes }
 }
 
-async fn live(seed: u64, trace: Trace) -> Result<Ending, Violation> {
+async fn live(seed: u64, trace: Trace, direct_writes: &mut u64) -> Result<Ending, Violation> {
     let mut random = StdRng::seed_from_u64(seed);
     let scenario = Scenario::draw(&mut random);
     trace.add(format_args!("seed {seed}: {scenario:?}"));
@@ -73,7 +76,9 @@ async fn live(seed: u64, trace: Trace) -> Result<Ending, Violation> {
         world.verdict()?;
     }
     world.heal();
-    finish(&mut world).await
+    let ending = finish(&mut world).await;
+*direct_writes = world.redis.direct_writes().count;
+ending
 }
 
 /// At the end Redis equals the database, or the status says that it does not and its remedy works.

@@ -15,6 +15,8 @@ use crate::pipeline::write::sweep::Sweeper;
 use crate::runtime::clock::now_ms;
 use crate::view::metadata::cut::Cut;
 use crate::{Config, Connectors, Until};
+use crate::pipeline::write::direct::DirectPath;
+use crate::kafka::api::Kafka as _;
 
 /// With one thread, records are decoded where they are fetched.
 const DECODE_THREADS: usize = 1;
@@ -23,7 +25,9 @@ const DECODE_THREADS: usize = 1;
 pub(super) async fn consume(environment: Environment) -> Result<()> {
     let projection = configure(&environment)?;
     let Environment { kafka, shutdown, .. } = environment;
-    let pipeline = projection.pipeline(DECODE_THREADS);
+    // The batches are small here, so each is offered to skip the guard.
+let direct_path = DirectPath::new(&projection.view, kafka.group(), 1);
+let pipeline = Pipeline { direct_path, ..projection.pipeline(DECODE_THREADS) };
     crate::consumer::run(Arc::new(kafka), pipeline, projection.health, shutdown, Until::Shutdown)
         .await
 }

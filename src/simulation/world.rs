@@ -99,7 +99,8 @@ impl World {
     }
 
     pub(super) fn verdict(&self) -> Result<(), Violation> {
-        lock(&self.checker).violation.clone().map_or(Ok(()), Err)
+        if let Some(wrong) = self.redis.direct_writes().wrong.pop() { return Err(Violation::Unguarded(wrong)); }
+lock(&self.checker).violation.clone().map_or(Ok(()), Err)
     }
 
     /// Whether Kafka may have removed records that the consumers need. Only then may they give up.

@@ -38,9 +38,9 @@ use crate::view::metadata::known_schema::SharedSchema;
 #[derive(Clone)]
 pub(crate) struct View {
     pub projection: Arc<Projection>,
-    /// The store, with the projection's layout. Its writes invalidate the applications' local
-    /// copies.
-    pub store: Store,
+    /// The store, with the projection's layout. Its writes raise the watermarks, and invalidate the
+/// applications' local copies.
+pub store: Store,
     pub key_versions: Arc<KeyVersions>,
     metadata: Metadata,
     claims: Arc<Claims>,
@@ -67,8 +67,10 @@ impl View {
     /// The same view in another store.
     pub(crate) fn with_store(&self, store: &Store) -> Self {
         let namespace = &self.projection.settings.namespace;
-        Self {
-            store: store.with_layout(self.projection.layout()).announcing(namespace),
+        let (projection, newest) = (self.projection.clone(), self.key_versions.newest());
+let finder = Arc::new(move |key: &str| projection.identity.keyspace_of(key, newest));
+let store_of_rows = store.with_layout(self.projection.layout()).announcing(namespace);
+Self { store: store_of_rows.raising_watermarks(finder),
             metadata: Metadata::new(store),
             ..self.clone()
         }

@@ -68,7 +68,7 @@ fn print(statuses: &[GroupStatus], arguments: &Arguments) -> Result<()> {
 }
 
 fn text(
-    GroupStatus { projection, group, consumers, problems, partitions, .. }: &GroupStatus,
+    GroupStatus { projection, group, consumers, problems, partitions, why_not_direct, .. }: &GroupStatus,
 ) -> String {
     let mut text = format!("{projection}: group {group}");
     text += &match consumers {
@@ -81,7 +81,8 @@ fn text(
         let table = table(HEADINGS, partitions.iter().map(cells));
         text.extend(table.lines().flat_map(|line| ["  ", line, "\n"]));
     }
-    let mut reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for why in why_not_direct { text += &format!("  No direct writes: {}\n", printable::line(why)); }
+let mut reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for one in partitions {
         if let Some(why) = &one.why {
             reasons.entry((&one.topic, why)).or_default().push(one.partition.to_string());

@@ -66,7 +66,7 @@ impl Spilled<'_> {
         };
         let Self { keyspace, expires_at_ms, table, needs_predecessor, .. } = *self;
         Some(Item {
-            follows_row: false,
+            follows_row: false, home: None,
             kind: *KINDS.get(self.kind)?,
             keyspace,
             version,

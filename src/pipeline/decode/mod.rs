@@ -3,6 +3,7 @@
 pub(crate) mod attribute;
 pub(crate) mod chunk;
 pub(crate) mod dead_letter_headers;
+pub(crate) mod home;
 mod limits;
 pub(crate) mod owned_record;
 mod shaping;
@@ -21,6 +22,7 @@ use crate::projection::Projection;
 use crate::view::metadata::known_schema::{KnownSchema, SchemaNews};
 use crate::view::partition::{Partition, Pass};
 use crate::view::topic::Topic;
+use self::home::Homes;
 
 /// Fewer records than this are not worth another thread.
 const MIN_SHARE: usize = 64;
@@ -118,14 +120,16 @@ impl Worker {
         let mut chunk = Chunk::default();
         let mut topic: Option<&Arc<Topic>> = None;
         let mut schemas = Vec::new();
+let mut homes = Homes::default();
         for (partition, incoming) in records {
             if topic.is_none_or(|topic| !Arc::ptr_eq(topic, &partition.topic)) {
                 topic = Some(&partition.topic);
-                schemas.clear();
+                homes = Homes::of(&partition.topic, self.connector.key_is_id());
+schemas.clear();
                 schemas.extend(partition.topic.outputs.iter().map(|output| output.schema.get()));
             }
             let record = incoming.record(partition);
-            let decoded = self.decode_one(partition, &schemas, &record, &mut chunk)?;
+            let decoded = self.decode_one(partition, &schemas, &homes, &record, &mut chunk)?;
             chunk.push(partition, decoded);
             if chunk.weight() >= CHUNK_BYTES {
                 break;
@@ -140,12 +144,12 @@ impl Worker {
     fn decode_one(
         &mut self,
         partition: &Partition,
-        schemas: &[Arc<KnownSchema>],
+        schemas: &[Arc<KnownSchema>], homes: &Homes,
         record: &Record<'_>,
         chunk: &mut Chunk,
     ) -> Result<Decoded, String> {
         let Self { projection, connector, mappings } = self;
-        let mut shaping = Shaping { projection, partition, record, schemas, news: Vec::new() };
+        let mut shaping = Shaping { projection, partition, record, schemas, homes, news: Vec::new() };
         let first = chunk.items.len();
         let text_len = chunk.text.len();
         let mut role = Role::Other;

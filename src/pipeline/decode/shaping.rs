@@ -13,11 +13,12 @@ use crate::projection::Projection;
 use crate::runtime::clock::now_ms;
 use crate::view::metadata::known_schema::{KnownSchema, SchemaNews, shared_truncate};
 use crate::view::partition::{Partition, Pass};
+use super::home::Homes;
 
 pub(crate) struct Shaping<'a> {
     pub projection: &'a Projection,
     pub partition: &'a Partition,
-    pub record: &'a Record<'a>,
+    pub record: &'a Record<'a>, pub homes: &'a Homes,
     /// What is known of each key version of the topic, and what the record adds to that.
     pub schemas: &'a [Arc<KnownSchema>],
     pub news: Vec<SchemaNews>,
@@ -163,7 +164,8 @@ impl Shaping<'_> {
             version,
             origin,
             expires_at_ms,
-            table: table_hash(change.table),
+            home: match version { Version::Change(_) => self.homes.partitioning(record, change.id), Version::Number(_) => None },
+table: table_hash(change.table),
             follows_origin,
             needs_predecessor,
             needs_free_id: change.needs_free_id,

@@ -3,6 +3,7 @@
 pub(crate) mod bad_records;
 mod bases;
 mod batch_writer;
+pub(crate) mod direct;
 pub(crate) mod expiring_keys;
 pub(crate) mod holding;
 pub(crate) mod masks;
@@ -13,3 +14,4 @@ pub(crate) mod schema_check;
 pub(crate) mod schemes;
 mod send;
 pub(crate) mod sweep;
+mod watermark_scan;

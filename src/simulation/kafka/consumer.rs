@@ -302,7 +302,7 @@ impl Fetched {
             headers: Vec::from_iter(
                 record.header.map(|name| (ByteBuf::from(name), Some(ByteBuf::from("{}")))),
             ),
-            key: record.id.map(|id| format!(r#"{{"id":{id}}}"#).into_bytes().into()),
+            key: record.id.map(|id| super::topic::key_of(id).into_bytes().into()),
             payload: record.value.clone().map(|value| value.into_bytes().into()),
         })
     }

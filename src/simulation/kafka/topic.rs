@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::simulation::debezium::Outgoing;
+use crate::pipeline::decode::home::home_partition;
+use crate::simulation::database::Id;
 
 pub(in crate::simulation) const TOPIC: &str = "shop.public.items";
 
@@ -62,18 +64,28 @@ pub(in crate::simulation) struct Topic {
     pub deleted_logs: Vec<Log>,
     /// How often it was deleted and created again.
     pub incarnation: u32,
+/// The producer does not use Kafka's default partitioner.
+pub has_own_partitioner: bool,
 }
 
 impl Topic {
     pub(super) fn new(partitions: usize) -> Self {
         let logs = std::iter::repeat_with(Log::default).take(partitions).collect();
-        Self { logs, deleted_logs: Vec::new(), incarnation: 0 }
+        Self { logs, deleted_logs: Vec::new(), incarnation: 0, has_own_partitioner: false }
+    }
+
+    fn partition_of(&self, id: Id) -> usize {
+        let count = self.logs.len();
+        if self.has_own_partitioner {
+            return id as usize % count;
+        }
+        home_partition(key_of(id).as_bytes(), count as u32) as usize
     }
 
     /// Returns the record's partition and offset. One without a key goes to the last partition.
     pub(super) fn append(&mut self, record: Outgoing, timestamp_ms: i64) -> (usize, u64) {
         let count = self.logs.len();
-        let partition = record.id.map_or(count - 1, |id| id as usize % count);
+        let partition = record.id.map_or(count - 1, |id| self.partition_of(id));
         let log = &mut self.logs[partition];
         log.records.push(Appended { record, timestamp_ms, is_compacted: false, cleaned_ms: None });
         (partition, log.end() - 1)
@@ -104,4 +116,8 @@ impl Topic {
         let mut records = self.logs.iter().chain(&self.deleted_logs).flat_map(|log| &log.records);
         records.any(|appended| appended.is_compacted)
     }
+}
+
+pub(super) fn key_of(id: Id) -> String {
+    format!(r#"{{"id":{id}}}"#)
 }

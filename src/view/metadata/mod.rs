@@ -197,6 +197,15 @@ impl Metadata {
         self.write(&[Write::put(&key, "null", before_ms.into())]).await.map(drop)
     }
 
+    /// Tells the other consumers for `ttl` that this one scans `keyspace` for its watermarks.
+    pub(crate) async fn mark_scan(&self, keyspace: &Keyspace, ttl: Duration) -> Result<()> {
+        self.set(&Kind::Watermark.key_with(keyspace, "scan"), "true", Some(ttl)).await
+    }
+
+    pub(crate) async fn is_being_scanned(&self, keyspace: &Keyspace) -> Result<bool> {
+        Ok(self.read_value(Kind::Watermark.key_with(keyspace, "scan")).await?.is_some())
+    }
+
     /// Allows a consumer to skip one bad record.
     pub(crate) async fn allow_skip(&self, partition: &Partition, offset: u64) -> Result<()> {
         self.set(&skip_key(partition, offset), "true", Kind::Skip.ttl()).await
