@@ -151,10 +151,13 @@ impl<T> Outcome<T> {
 
 impl Runs {
     pub fn median(&self, figure: impl Fn(&Run) -> f64) -> f64 {
-        let mut figures: Vec<_> = self.0.iter().map(figure).collect();
-        figures.sort_by(f64::total_cmp);
-        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
-    }
+        median(self.0.iter().map(figure).collect())
+}
+
+/// The ratio of each run to the run of `other` in the same turn, or to its only one.
+pub fn ratios(&self, other: &Self, figure: impl Fn(&Run) -> f64) -> Vec<f64> {
+self.0.iter().zip(other.0.iter().cycle()).map(|(own, other)| figure(own) / figure(other)).collect()
+}
 
     pub fn rate(&self) -> f64 {
         self.median(|run| run.records_per_s)
@@ -186,4 +189,9 @@ impl Runs {
             longest_ms: each().filter_map(|run| run.longest_ms).reduce(f64::max),
         })
     }
+}
+
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }

@@ -21,8 +21,8 @@ use crate::{
 
 const QUICK: [&str; 5] =
     [workload::UNIFORM, workload::CLUSTER, workload::UNIFORM_INLINE, "skewed", LATENCY];
-/// Unless `--runs` is given, a contender that has had this long on a workload is not run again.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(20);
+/// How often the contenders take turns on a target workload, unless `--runs` is given.
+const TURNS: u32 = 5;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -38,7 +38,7 @@ pub struct Options {
     /// Records in a topic, its snapshot included [default: 2000000; quick: 200000]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1_000..=1_000_000_000))]
     records: Option<u32>,
-    /// Runs of each contender [default: up to 3 of ifnewer and plain Rust on the target workloads, else 1]
+    /// Runs of each contender [default: 5 of the fast ones on the target workloads, else 1]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
     runs: Option<u32>,
     /// Leave the topics in Kafka, where the next run with --use-running finds them loaded
@@ -71,12 +71,29 @@ impl Options {
         workload && (self.contender.is_empty() || self.contender.contains(&contender))
     }
 
-    fn wants_another(&self, step: &Step, done: u32, elapsed: Duration) -> bool {
-        let repeated = !self.quick
-            && TARGETS.contains(&step.workload.name)
-            && matches!(step.contender, Contender::Ifnewer | Contender::Plain);
-        self.runs.map_or(repeated && done < 3 && elapsed < TIME_FOR_REPEATS, |runs| done < runs)
-    }
+    fn runs_of(&self, step: &Step) -> u32 {
+let is_fast = matches!(step.contender, Contender::Ifnewer | Contender::Plain | Contender::Connect | Contender::Redis);
+let is_repeated = is_fast && !self.quick && TARGETS.contains(&step.workload.name);
+self.runs.unwrap_or(if is_repeated { TURNS } else { 1 })
+}
+}
+
+/// Measures the `steps` of one workload. They take turns, because the machine's speed drifts.
+fn take_turns(steps: &[Step], options: &Options, kafka: &Kafka) -> Result<Vec<Throughput>> {
+let plans = steps.iter().map(|step| kafka.load(&step.shape)).collect::<Result<Vec<_>>>()?;
+let mut outcomes: Vec<_> = steps.iter().map(|_| Outcome::Measured(Runs(Vec::new()))).collect();
+for turn in 0..steps.iter().map(|step| options.runs_of(step)).max().unwrap_or(0) {
+for ((step, plan), outcome) in steps.iter().zip(&plans).zip(&mut outcomes) {
+if let Outcome::Measured(Runs(runs)) = outcome && turn < options.runs_of(step) {
+match announce(step.workload.name, step.contender, || step.run(kafka, plan)) {
+Outcome::Measured(run) => runs.push(run),
+Outcome::Failed(message) => *outcome = Outcome::Failed(message),
+}
+}
+}
+}
+let rows = steps.iter().zip(outcomes).map(|(&Step { workload, contender, shape, .. }, outcome)| Throughput { workload: workload.name.into(), contender, shape, outcome });
+Ok(rows.collect())
 }
 
 pub fn run(options: &Options) -> Result<Results> {
@@ -104,32 +121,22 @@ pub fn run(options: &Options) -> Result<Results> {
         })
         .filter(|step| options.wants(step.workload.name, step.contender))
         .collect();
-    for (index, step) in steps.iter().enumerate() {
-        let Step { workload, contender, shape, .. } = *step;
-        let plan = kafka.load(&shape)?;
-        if index == 0 {
-            // The broker's own warm-up, which is not recorded.
-            announce("warm-up", Contender::Fetch, || {
-                Step::new(workload, Contender::Fetch).pass(&kafka, &mut redis, &plan)
-            });
-            redis.flush()?;
-        }
-        let outcome = announce(workload.name, contender, || {
-            step.repeat(&kafka, &plan, |done, elapsed| options.wants_another(step, done, elapsed))
-        });
-        results.throughput.push(Throughput {
-            workload: workload.name.into(),
-            contender,
-            shape,
-            outcome,
-        });
-        results.save(&out)?;
-        if !options.keep_topics && steps[index + 1..].iter().all(|later| later.shape != shape) {
-            kafka.delete(&shape)?;
-        }
-    }
+    if let Some(first) = steps.first() {
+// The broker's own warm-up, which is not recorded.
+let plan = kafka.load(&first.shape)?;
+announce("warm-up", Contender::Fetch, || Step { contender: Contender::Fetch, ..*first }.run(&kafka, &plan));
+}
+let mut later = &steps[..];
+for own in steps.chunk_by(|a, b| a.workload.name == b.workload.name) {
+later = &later[own.len()..];
+results.throughput.extend(take_turns(own, options, &kafka)?);
+results.save(&out)?;
+for Step { shape, .. } in own {
+if !options.keep_topics && later.iter().all(|step| step.shape != *shape) { kafka.delete(shape)?; }
+}
+}
 
-    let phase = Duration::from_secs(if options.quick { 1 } else { 5 });
+let phase = Duration::from_secs(if options.quick { 1 } else { 5 });
     for contender in [Contender::Ifnewer, Contender::Plain] {
         if options.wants(LATENCY, contender) {
             let outcome = announce(LATENCY, contender, || {

@@ -5,10 +5,13 @@ use serde::{Deserialize, Serialize};
 use crate::contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis};
 
 /// The workloads on which the speed targets are judged.
-pub const TARGETS: [&str; 4] = [UNIFORM, "uniform-1k", UNIFORM_INLINE, "uniform-1k-inline"];
+pub const TARGETS: [&str; 5] = [UNIFORM, "uniform-1k", "uniform-20k", UNIFORM_INLINE, "uniform-1k-inline"];
 pub const UNIFORM: &str = "uniform-200";
 pub const UNIFORM_INLINE: &str = "uniform-200-inline";
 pub const CLUSTER: &str = "cluster";
+pub const FILLED: &str = "filled";
+pub const REPLAY: &str = "replay";
+pub const HUGE_ROWS: &str = "uniform-1m";
 pub const TENTH: &str = "tenth";
 pub const MANY_PARTITIONS: &str = "500-partitions";
 pub const AVRO: &str = "avro";
@@ -65,6 +68,8 @@ pub enum Table {
     Wide,
     /// `Untyped` with text of two to four bytes a character.
     NonAscii,
+    /// `Untyped` under keys that are random UUIDs.
+    UuidKeys,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -129,6 +134,8 @@ impl Shape {
 pub enum Destination {
     Empty,
     /// Already holds the topic's final state.
+    UpToDate,
+    /// Holds an older state of each row, and nothing else of ifnewer's.
     Filled,
     Cluster,
     /// Each round trip takes a millisecond longer.
@@ -163,29 +170,32 @@ impl Workload {
 /// Workloads that share a topic are adjacent, so that it is loaded once.
 #[rustfmt::skip]
 pub fn catalogue(records: u32) -> Vec<Workload> {
-    use Destination::{Cluster, Delayed, Empty, Filled};
+    use Destination::{Cluster, Delayed, Empty, Filled, UpToDate};
     const ALL: &[Contender] = &[Fetch, Redis, Guard, Ifnewer, Plain, Connect, Quix];
+    const FAST: &[Contender] = &[Redis, Ifnewer, Plain, Connect];
     const RUST: &[Contender] = &[Ifnewer, Plain];
 
     let base = Shape::uniform(records);
     let inline = Shape { format: Format::Inline, ..base };
-    let [small, large, small_inline, large_inline] = TARGETS;
+    let [small, large, larger, small_inline, large_inline] = TARGETS;
     let [string, hash, filter, events, fold] = VARIANTS.map(|(name, _)| name);
     let event = Shape { format: Format::Event, ..base };
     let table: [(_, _, _, &[Contender]); _] = [
         (small, base, Empty, ALL),
-        ("replay", base, Filled, &[Ifnewer]),
-        (CLUSTER, base, Cluster, &[Redis, Ifnewer]),
+        (REPLAY, base, UpToDate, &[Ifnewer]),
+        (FILLED, base, Filled, &[Ifnewer]),
+        (CLUSTER, base, Cluster, &[Redis, Ifnewer, Plain]),
         ("delay-1ms", base, Delayed, RUST),
-        (string, base, Empty, &[Ifnewer]),
-        (hash, base, Empty, &[Ifnewer]),
+        (string, base, Empty, RUST),
+        (hash, base, Empty, RUST),
         (filter, base, Empty, &[Ifnewer]),
         (events, event, Empty, &[Ifnewer]),
         (fold, event, Empty, &[Ifnewer]),
         (large, Shape { row_bytes: 1_000, ..base }, Empty, ALL),
         (small_inline, inline, Empty, ALL),
         (large_inline, Shape { row_bytes: 1_000, ..inline }, Empty, ALL),
-        ("uniform-20k", Shape { row_bytes: 20_000, records: records / 20, ..base }, Empty, &[Fetch, Redis, Ifnewer, Plain]),
+        (larger, Shape { row_bytes: 20_000, records: records / 20, ..base }, Empty, ALL),
+        ("uuid-keys", Shape { table: Table::UuidKeys, ..base }, Empty, FAST),
         ("snapshot", Shape { traffic: Traffic::Snapshot, ..base }, Empty, RUST),
         ("skewed", Shape { traffic: Traffic::Skewed, ..base }, Empty, RUST),
         ("1-partition", Shape { partitions: 1, ..base }, Empty, RUST),
@@ -200,7 +210,7 @@ pub fn catalogue(records: u32) -> Vec<Workload> {
         ("hot-key", Shape { traffic: Traffic::HotKey, records: records / 2, ..base }, Empty, RUST),
         ("mostly-deletes", Shape { traffic: Traffic::Deletes, records: records / 2, ..base }, Empty, RUST),
         ("200-topics", Shape { partitions: 200, topics: 200, ..base }, Empty, &[Ifnewer]),
-        ("uniform-1m", Shape { row_bytes: 1_000_000, partitions: 2, records: records / 1000, ..base }, Empty, RUST),
+        (HUGE_ROWS, Shape { row_bytes: 1_000_000, partitions: 2, records: records / 1000, ..base }, Empty, RUST),
         (TEN_TIMES, Shape { records: records.saturating_mul(10), ..base }, Empty, &[Ifnewer]),
     ];
     table

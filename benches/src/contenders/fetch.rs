@@ -18,7 +18,8 @@ use rdkafka::{
 };
 
 use super::Job;
-use crate::generator::{marker_id, redis_key};
+use crate::generator::{marker_ids, redis_key};
+
 
 const REPORT_EVERY: Duration = Duration::from_millis(5);
 
@@ -28,7 +29,8 @@ pub fn run(job: &Job) -> Result<()> {
     let fetched: Arc<[AtomicI64]> = (0..job.shape.partitions).map(|_| AtomicI64::new(0)).collect();
     let redis = redis::Client::open(job.redis_url.as_str())?.get_connection()?;
     let shared = Arc::clone(&fetched);
-    thread::spawn(move || report(&shared, redis));
+    let keys = marker_ids(&job.shape).into_iter().map(|id| redis_key(&job.shape, id)).collect::<Vec<_>>();
+thread::spawn(move || report(&keys, &shared, redis));
     for message in &consumer {
         let message = message?;
         fetched[message.partition() as usize].store(message.offset() + 1, Relaxed);
@@ -36,12 +38,12 @@ pub fn run(job: &Job) -> Result<()> {
     Ok(())
 }
 
-fn report(fetched: &[AtomicI64], mut redis: redis::Connection) -> Result<()> {
+fn report(keys: &[String], fetched: &[AtomicI64], mut redis: redis::Connection) -> Result<()> {
     loop {
         let mut markers = redis::cmd("MSET");
-        for (partition, count) in (0..).zip(fetched) {
+        for (key, count) in keys.iter().zip(fetched) {
             let row = format!(r#"{{"qty":{}}}"#, count.load(Relaxed));
-            markers.arg(redis_key(marker_id(partition))).arg(row);
+            markers.arg(key).arg(row);
         }
         markers.exec(&mut redis)?;
         thread::sleep(REPORT_EVERY);

@@ -22,7 +22,7 @@ pub async fn run(job: &Job) -> Result<()> {
             place.with_source(count as i64, Position::Wal { commit: Some(count), lsn: count });
         let is_delete = matches!(change.op, Op::Delete | Op::Tombstone);
         changes.push((
-            redis_key(change.row.id),
+            redis_key(&job.shape, change.row.id),
             (!is_delete).then(|| columns.stored(&change.row)),
             place.into(),
         ));

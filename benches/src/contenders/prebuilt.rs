@@ -21,7 +21,7 @@ pub fn run(job: &Job) -> Result<()> {
     let columns = Columns::new(&job.shape);
     let mut pipelines = vec![Vec::new(); redis.addresses.len()];
     generate(&job.shape, |change| {
-        let key = redis_key(change.row.id);
+        let key = redis_key(&job.shape, change.row.id);
         let command = match change.op {
             Op::Delete | Op::Tombstone => Cmd::del(&key),
             Op::Read | Op::Create | Op::Update => Cmd::set(&key, columns.stored(&change.row)),

@@ -8,6 +8,7 @@ use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::Row;
 use crate::workload::{Shape, Table, Traffic};
+use super::keys::{marker_ids, partitions};
 
 const SEED: u64 = 1;
 
@@ -37,10 +38,6 @@ pub struct Plan {
     pub ends: Vec<u32>,
 }
 
-pub fn marker_id(partition: u32) -> u32 {
-    partition
-}
-
 /// Passes each change to `emit`, in the order of the database's log.
 pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
     let (keys, warm_up) = match shape.traffic {
@@ -48,9 +45,9 @@ pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
         Traffic::Deletes => (shape.records / 3, shape.records / 3),
         _ => (shape.records / 2, shape.records / 2),
     };
-    let first_id = marker_id(shape.partitions);
-    let mut log = Log {
-        emit,
+    let markers = marker_ids(shape);
+let first_id = markers.iter().max().map_or(0, |id| id + 1);
+    let mut log = Log { emit, markers, partitions: partitions(shape).take((first_id + keys) as usize).collect(),
         marker_every: if shape.row_bytes < 100_000 { 256 } else { 32 },
         plan: Plan {
             rows: vec![None; (first_id + keys) as usize],
@@ -91,13 +88,16 @@ pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
 
 struct Log<F> {
     emit: F,
+markers: Vec<u32>,
+/// The partition of each id.
+partitions: Vec<u32>,
     marker_every: u32,
     plan: Plan,
 }
 
 impl<F: FnMut(&Change)> Log<F> {
     fn partition(&self, id: u32) -> u32 {
-        id % self.plan.ends.len() as u32
+        self.partitions[id as usize]
     }
 
     fn append(&mut self, op: Op, id: u32, keep_note: bool) {
@@ -115,7 +115,7 @@ impl<F: FnMut(&Change)> Log<F> {
     }
 
     fn mark(&mut self, partition: u32) {
-        self.record(Op::Update, marker_id(partition), false);
+        self.record(Op::Update, self.markers[partition as usize], false);
     }
 
     fn record(&mut self, op: Op, id: u32, keep_note: bool) {
@@ -124,7 +124,7 @@ impl<F: FnMut(&Change)> Log<F> {
         *end += 1;
         let stored = &mut self.plan.rows[id as usize];
         let mut row = Row::new(id, *end);
-        if id == marker_id(partition) {
+        if id == self.markers[partition as usize] {
             row.note_revision = None;
         } else if let (true, Some(old)) = (keep_note, &stored) {
             row.note_revision = old.note_revision;

@@ -7,6 +7,7 @@ use rdkafka::message::{Header, OwnedHeaders};
 
 use super::{Change, Columns, Op, avro, rows::Form};
 use crate::workload::{Format, Shape};
+use super::keys::write_kafka_key;
 
 pub const DEBEZIUM_VERSION: &str = "3.6.3.Final";
 pub const KEY_SCHEMA: &str = r#"{"type":"struct","fields":[{"type":"int32","optional":false,"field":"id"}],"optional":false,"name":"shop.public.items.Key"}"#;
@@ -50,20 +51,19 @@ pub struct Record<'a> {
 }
 
 pub struct Encoder {
-    format: Format,
+    shape: Shape,
     columns: Columns,
     schema: String,
     start_micros: i64,
     transactions: i64,
-    json: [String; 2],
-    avro: [Vec<u8>; 2],
+    key: Vec<u8>, json: String, avro: Vec<u8>,
 }
 
 impl Encoder {
     pub fn new(shape: &Shape) -> Self {
         let columns = Columns::new(shape);
         Self {
-            format: shape.format,
+            shape: *shape, key: Vec::new(),
             schema: envelope_schema(&columns),
             columns,
             start_micros: Timestamp::now().as_microsecond(),
@@ -75,21 +75,20 @@ impl Encoder {
 
     pub fn encode(&mut self, change: &Change) -> Record<'_> {
         let source = self.source(change.op);
-        let (key, value): (&[u8], &[u8]) = if self.format == Format::Avro {
-            let [key, value] = &mut self.avro;
-            avro::write_key(key, change);
-            avro::write_envelope(value, &self.columns, change, &source);
-            (key, value)
-        } else {
-            self.write_json(change, &source).expect("a String takes any text");
-            (self.json[0].as_bytes(), self.json[1].as_bytes())
-        };
-        let headers = HEADERS
+        write_kafka_key(&mut self.key, &self.shape, change.row.id);
+let value = if self.shape.format == Format::Avro {
+avro::write_envelope(&mut self.avro, &self.columns, change, &source);
+&self.avro[..]
+} else {
+self.write_json(change, &source).expect("a String takes any text");
+self.json.as_bytes()
+};
+let headers = HEADERS
             .iter()
             .fold(OwnedHeaders::new_with_capacity(HEADERS.len()), |headers, &(key, value)| {
                 headers.insert(Header { key, value: Some(value) })
             });
-        Record { key, value: (change.op != Op::Tombstone).then_some(value), headers }
+        Record { key: &self.key, value: (change.op != Op::Tombstone).then_some(value), headers }
     }
 
     fn source(&mut self, op: Op) -> Source {
@@ -114,17 +113,12 @@ impl Encoder {
     }
 
     fn write_json(&mut self, change: &Change, source: &Source) -> std::fmt::Result {
-        let inline = self.format == Format::Inline;
-        for (out, schema) in self.json.iter_mut().zip([KEY_SCHEMA, &self.schema]) {
-            out.clear();
-            if inline {
-                out.extend([r#"{"schema":"#, schema, r#","payload":"#]);
-            }
-        }
-        let [key, value] = &mut self.json;
-        write!(key, r#"{{"id":{}}}"#, change.row.id)?;
-        if self.format == Format::Event {
-            self.columns.write_json(value, &change.row, Form::After);
+        let inline = self.shape.format == Format::Inline;
+let value = &mut self.json;
+value.clear();
+if inline { value.extend([r#"{"schema":"#, &self.schema, r#","payload":"#]); }
+if self.shape.format == Format::Event {
+self.columns.write_json(value, &change.row, Form::After);
             return Ok(());
         }
         if change.op == Op::Delete {
@@ -144,7 +138,7 @@ impl Encoder {
             emit_micros / 1000,
         )?;
         if inline {
-            key.push('}');
+            
             value.push('}');
         }
         Ok(())

@@ -3,16 +3,12 @@
 mod avro;
 mod changes;
 mod encoder;
+mod keys;
 mod rows;
 
 pub use avro::avro_schemas;
-pub use changes::{Change, Op, Plan, generate, marker_id};
+pub use changes::{Change, Op, Plan, generate};
+pub use keys::{KEY_PREFIX, marker_ids, redis_key};
 pub use encoder::Encoder;
 pub use rows::{Columns, Row, is_text};
 
-/// What every contender puts before a row's id to make its Redis key.
-pub const KEY_PREFIX: &str = "shop:item:v1:";
-
-pub fn redis_key(id: u32) -> String {
-    format!("{KEY_PREFIX}{id}")
-}

@@ -14,6 +14,8 @@ use crate::{
 
 pub const RUN: &str = "run --until-end";
 pub const VERIFY: &str = "verify";
+pub const REBUILD: &str = "a rebuild after a flush";
+pub const ADOPT: &str = "adopt";
 
 pub fn measure(
     shape: Shape,
@@ -52,6 +54,10 @@ pub fn measure(
         )?;
         redis.flush()?;
         time(&["replay", "item"], &[("replay: rows, into an empty Redis", "rows:")])?;
+redis.flush()?;
+time(&["run", "--until-end"], &[(REBUILD, "consuming")])?;
+redis.flush()?;
+time(&["adopt", "item", "--yes"], &[(ADOPT, "reading:")])?;
     }
     state::check(redis, &shape, &plan.rows)?;
     redis.flush()?;

@@ -3,9 +3,10 @@
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
+use ifnewer_store::{ChangeVersion, Log, Version};
 
 use crate::{
-    generator::{Columns, Row, is_text, marker_id, redis_key},
+    generator::{Columns, Row, is_text, marker_ids, redis_key},
     servers::redis::Redis,
     workload::Shape,
 };
@@ -43,7 +44,23 @@ fn get(redis: &mut Redis, keys: &[String]) -> Result<Vec<Option<String>>> {
 }
 
 pub fn marker_keys(shape: &Shape) -> Vec<String> {
-    (0..shape.partitions).map(|partition| redis_key(marker_id(partition))).collect()
+    marker_ids(shape).into_iter().map(|id| redis_key(shape, id)).collect()
+}
+
+/// Gives each row that is no marker an older entry, as if an earlier topic had filled Redis.
+pub fn fill_with_older_rows(redis: &mut Redis, shape: &Shape, rows: &[Option<Row>]) -> Result<()> {
+    let (columns, markers) = (Columns::new(shape), marker_ids(shape));
+    let version = Version::from(ChangeVersion::new(Log::new(b"earlier", 0), 0, 1));
+    let rows: Vec<_> = rows.iter().flatten().filter(|row| !markers.contains(&row.id)).collect();
+    for page in rows.chunks(1000) {
+        let mut command = redis::cmd("MSET");
+        for row in page {
+            let value = columns.stored(&Row::new(row.id, 0));
+            command.arg(redis_key(shape, row.id)).arg(format!(r#"{{"version":"{version}","value":{value}}}"#));
+        }
+        redis.each::<()>(&command)?;
+    }
+    Ok(())
 }
 
 /// How many records of each partition are written, as far as its marker shows.
@@ -67,7 +84,7 @@ pub fn check(redis: &mut Redis, shape: &Shape, expected: &[Option<Row>]) -> Resu
     let (mut wrong, mut example) = (0, None);
     let at_once = ((32 << 20) / shape.row_bytes).clamp(1, 1000);
     for (first_id, rows) in (0..).step_by(at_once).zip(expected.chunks(at_once)) {
-        let keys: Vec<_> = (first_id..).take(rows.len()).map(redis_key).collect();
+        let keys: Vec<_> = (first_id..).take(rows.len()).map(|id| redis_key(shape, id)).collect();
         for ((key, stored), expected) in keys.iter().zip(get(redis, &keys)?).zip(rows) {
             let expected = expected.map(|row| columns.stored(&row));
             let (found, expected) = (row(stored.as_deref()), expected.as_deref());

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 
 use crate::results::Figure;
+use crate::results::median;
 
 /// Lets each subject in turn take a sample, and keeps the medians.
 pub fn in_turns<const N: usize>(
@@ -17,9 +18,7 @@ pub fn in_turns<const N: usize>(
     for at in (0..N).cycle().take(N * rounds) {
         samples[at].1.push(sample(at)?);
     }
-    Ok(samples.map(|(subject, mut samples)| {
-        samples.sort_by(f64::total_cmp);
-        let value = samples[(rounds - 1) / 2].midpoint(samples[rounds / 2]);
+    Ok(samples.map(|(subject, samples)| { let value = median(samples);
         Figure { measure: measure.into(), subject: subject.into(), value, unit: unit.into() }
     }))
 }

@@ -21,8 +21,8 @@ use crate::{
 use Goal::{AtLeast, AtMost};
 
 pub const NOTES: &str = "\
-The two limits together allow min(fetch rate, Redis rate, cores / CPU), where CPU is that of a record
-in the fetch limit's consumer and broker plus that in the Redis limit's client and Redis.";
+Where the contenders have taken several turns, the figure is the median of the turns' ratios, and
+their range follows it.";
 
 /// How much more memory still counts as flat.
 const FLAT: f64 = 1.25;
@@ -59,9 +59,12 @@ impl Targets<'_> {
         workload: &str,
         goal: Goal,
         unit: &str,
-        measured: Option<f64>,
-    ) {
-        let Some(measured) = measured else { return };
+        measured: impl IntoIterator<Item = f64>) {
+let all: Vec<_> = measured.into_iter().collect();
+let Some(lowest) = all.iter().copied().reduce(f64::min) else { return };
+let highest = all.iter().copied().fold(lowest, f64::max);
+let range = if all.len() > 1 { format!(" ({lowest:.2}–{highest:.2})") } else { String::new() };
+let measured = median(all);
         let (goal, met) = match goal {
             AtLeast(least) => (format!("≥ {least}{unit}"), measured >= least),
             AtMost(most) => (format!("≤ {most}{unit}"), measured <= most),
@@ -71,7 +74,7 @@ impl Targets<'_> {
             target.into(),
             workload.into(),
             goal,
-            format!("{measured:.2}{unit}"),
+            format!("{measured:.2}{unit}{range}"),
             met.into(),
         ]);
     }
@@ -83,7 +86,7 @@ impl Targets<'_> {
         workload: &str,
         base: (&str, Contender),
         goal: Goal,
-        figure: fn(&Runs) -> f64,
+        figure: fn(&Run) -> f64,
     ) {
         let both = self.results.runs(workload, Ifnewer).zip(self.results.runs(base.0, base.1));
         self.judge(
@@ -91,13 +94,13 @@ impl Targets<'_> {
             workload,
             goal,
             "x",
-            both.map(|(ours, base)| figure(ours) / figure(base)),
+            both.into_iter().flat_map(|(ours, base)| ours.ratios(base, figure)),
         );
     }
 
     /// Judges the highest of ifnewer's `figure` on any workload.
     fn worst(&mut self, target: &str, goal: Goal, unit: &str, figure: fn(&Runs) -> Option<f64>) {
-        let ours = self.results.throughput.iter().filter(|row| row.contender == Ifnewer);
+        let ours = self.results.throughput.iter().filter(|row| row.contender == Ifnewer && row.shape.row_bytes <= 20_000);
         let figures =
             ours.filter_map(|row| Some((&row.workload, figure(row.outcome.measured()?)?)));
         if let Some((workload, worst)) = figures.max_by(|a, b| a.1.total_cmp(&b.1)) {
@@ -106,113 +109,57 @@ impl Targets<'_> {
     }
 
     fn speed(&mut self) {
-        for rival in [Connect, Quix, Plain] {
-            for workload in TARGETS {
-                let goal = match rival {
-                    Plain if workload.ends_with("inline") => 2.0,
-                    Plain => 1.0,
-                    _ => 10.0,
-                };
-                self.compare(
-                    &format!("Speed against {rival}"),
-                    workload,
-                    (workload, rival),
-                    AtLeast(goal),
-                    Runs::rate,
-                );
-            }
-        }
-        for (limit, name) in [(Guard, "guarded writes"), (Redis, "bare SET")] {
-            for workload in TARGETS {
-                let share = self.share_of_limits(workload, limit);
-                self.judge(
-                    &format!("Share of the limits, with {name}"),
-                    workload,
-                    AtLeast(80.0),
-                    "%",
-                    share,
-                );
-            }
-        }
-        for (workload, _) in VARIANTS {
-            self.compare(
-                "Speed against plain Debezium",
-                workload,
-                (UNIFORM, Ifnewer),
-                AtLeast(0.5),
-                Runs::rate,
-            );
-        }
-        self.compare("Speed against JSON", AVRO, (UNIFORM, Ifnewer), AtLeast(1.0), Runs::rate);
-        self.compare(
-            "Time against untyped rows",
-            TYPED,
-            (UNIFORM_INLINE, Ifnewer),
-            AtMost(1.5),
-            |runs| runs.rate().recip(),
-        );
-    }
+let rate = |run: &Run| run.records_per_s;
+let results = self.results;
+for workload in TARGETS {
+let rivals = [Connect, Quix, Plain].into_iter().filter_map(|rival| Some((rival, results.runs(workload, rival)?.rate())));
+let Some((rival, _)) = rivals.max_by(|a, b| a.1.total_cmp(&b.1)) else { continue };
+let goal = AtLeast(if workload.ends_with("inline") { 4.0 } else { 2.0 });
+self.compare(&format!("Speed against {rival}"), workload, (workload, rival), goal, rate);
+}
+let [string, hash, _, events, fold] = VARIANTS.map(|(name, _)| name);
+for workload in [HUGE_ROWS, CLUSTER, string, hash] {
+self.compare("Speed against plain Rust", workload, (workload, Plain), AtLeast(1.0), rate);
+}
+self.compare("Speed against whole events", fold, (events, Ifnewer), AtLeast(0.6), rate);
+self.compare("Speed against an empty Redis", REPLAY, (UNIFORM, Ifnewer), AtLeast(2.0), rate);
+self.compare("Speed against JSON", AVRO, (UNIFORM, Ifnewer), AtLeast(1.0), rate);
+let time = |run: &Run| run.records_per_s.recip();
+self.compare("Time against untyped rows", TYPED, (UNIFORM_INLINE, Ifnewer), AtMost(1.5), time);
+}
 
-    fn share_of_limits(&self, workload: &str, limit: Contender) -> Option<f64> {
-        let runs = |contender| self.results.runs(workload, contender);
-        let (fetch, redis) = (runs(Fetch)?, runs(limit)?);
-        let micros = fetch.median(|run| run.consumer_us + run.broker_us)
-            + redis.median(|run| run.consumer_us + run.redis_us);
-        let allowed =
-            fetch.rate().min(redis.rate()).min(self.results.machine.cores as f64 * 1e6 / micros);
-        Some(runs(Ifnewer)?.rate() / allowed * 100.0)
-    }
+fn redis_cost(&mut self) {
+let own = TARGETS.map(|workload| (workload, workload, 1.2));
+for (workload, base, goal) in own.into_iter().chain([(FILLED, UNIFORM, 1.2), (CLUSTER, CLUSTER, 3.0)]) {
+self.compare("Redis CPU against a bare SET", workload, (base, Redis), AtMost(goal), |run| run.redis_us);
+}
+}
 
-    fn redis_cost(&mut self) {
-        let cpu = |runs: &Runs| runs.median(|run: &Run| run.redis_us);
-        for (workload, goal) in
-            TARGETS.map(|workload| (workload, 2.5)).into_iter().chain([(CLUSTER, 4.0)])
-        {
-            self.compare(
-                "Redis CPU against a bare SET",
-                workload,
-                (workload, Redis),
-                AtMost(goal),
-                cpu,
-            );
-        }
-        self.worst("Longest script call", AtMost(LONG_MS), " ms", |runs| {
-            Some(runs.scripts()?.longest_ms.unwrap_or(LOGGED_FROM_MS))
-        });
-    }
+fn latency(&mut self) {
+let of = |wanted| self.results.latency.iter().find(|(contender, _)| *contender == wanted)?.1.measured();
+let (Some(ours), plain) = (of(Ifnewer), of(Plain)) else { return };
+let ratio = plain.map(|plain| ours.loaded.from_send.p99_ms / plain.loaded.from_send.p99_ms);
+self.judge("p99 latency against plain Rust", "10,000 records/s", AtMost(1.0), "x", ratio);
+self.judge("CPU, of one core", "no records", AtMost(1.0), "%", [ours.idle_cpu_percent]);
+let both = ours.idle_cpu_percent + ours.idle_redis_percent;
+self.judge("Checkpoints: that and Redis's CPU", "no records", AtMost(3.0), "%", [both]);
+}
 
-    fn latency(&mut self) {
-        let ours = self.results.latency.iter().find(|(contender, _)| *contender == Ifnewer);
-        let Some(latency) = ours.and_then(|(_, outcome)| outcome.measured()) else { return };
-        for (name, phase, goal) in
-            [("10,000 records/s", latency.loaded, 5.0), ("idle", latency.idle, 2.0)]
-        {
-            self.judge(
-                "p99 latency from the send",
-                name,
-                AtMost(goal),
-                " ms",
-                Some(phase.from_send.p99_ms),
-            );
-        }
-        self.judge(
-            "CPU, of one core",
-            "no records",
-            AtMost(1.0),
-            "%",
-            Some(latency.idle_cpu_percent),
-        );
-        let both = Some(latency.idle_cpu_percent + latency.idle_redis_percent);
-        self.judge("Checkpoints: that and Redis's CPU", "no records", AtMost(3.0), "%", both);
-    }
-
-    fn commands(&mut self) {
+fn commands(&mut self) {
+let figures = self.results.comparisons.iter().filter_map(|(_, it)| it.measured()).flatten();
+let slowest = figures.filter(|it| it.measure == "status").map(|it| it.value).reduce(f64::max);
+self.judge("Time of status", TOOLS, AtMost(0.5), " s", slowest);
         for (workload, outcome) in &self.results.commands {
             let all = outcome.measured().map(Vec::as_slice).unwrap_or_default();
             let run = all.iter().find(|timed| timed.name == RUN);
             for timed in all.iter().filter(|timed| timed.name != RUN) {
-                let goal = AtLeast(if timed.name == VERIFY { 0.5 } else { 1.0 });
-                let ratio = run.map(|run| timed.records_per_s / run.records_per_s);
+                let goal = match &*timed.name {
+VERIFY | ADOPT => AtLeast(0.5),
+// It may take 1.3 times as long.
+REBUILD => AtLeast(0.77),
+_ => AtLeast(1.0),
+};
+let ratio = run.map(|run| timed.records_per_s / run.records_per_s);
                 self.judge(&format!("Against run, {}", timed.name), workload, goal, "x", ratio);
             }
         }
@@ -264,14 +211,12 @@ impl Targets<'_> {
             UNIFORM,
             (TENTH, Ifnewer),
             AtMost(FLAT),
-            Runs::peak_rss_mb,
-        );
+            |run| run.peak_rss_mb);
         self.compare(
             "Memory against 12 partitions",
             MANY_PARTITIONS,
             (UNIFORM, Ifnewer),
             AtMost(FLAT),
-            Runs::peak_rss_mb,
-        );
+            |run| run.peak_rss_mb);
     }
 }
