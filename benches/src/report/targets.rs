@@ -1,19 +1,18 @@
 //! The project's speed targets, each beside what was measured. Those not measured are left out.
 
 use crate::{
-    contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis},
+    contenders::Contender::{self, Connect, Ifnewer, Plain, Quix, Redis},
     measure::{
-        commands::{RUN, VERIFY},
+        commands::{ADOPT, REBUILD, RUN, VERIFY},
         library::{
             BATCHES, CONSUMER, INVALIDATION, LOCAL_HIT, LOCAL_HITS, OURS, P99, PLAIN_GET, READ,
             SUBSCRIBED, WITHOUT_COPIES, WRITES,
         },
         metrics::{CONSUMING, WITH, WITHOUT},
-        scripts::{LOGGED_FROM_MS, LONG_MS},
     },
-    results::{Results, Run, Runs},
+    results::{Results, Run, Runs, median},
     workload::{
-        AVRO, CLUSTER, LIBRARY, MANY_PARTITIONS, METRICS, TARGETS, TENTH, TYPED, UNIFORM,
+        AVRO, CLUSTER, FILLED, HUGE_ROWS, REPLAY, TOOLS, LIBRARY, MANY_PARTITIONS, METRICS, TARGETS, TENTH, TYPED, UNIFORM,
         UNIFORM_INLINE, VARIANTS,
     },
 };
