@@ -23,8 +23,6 @@ pub(crate) struct AssignedPartition {
     /// time.
     pub earliest: u64,
     pub known_end: u64,
-    /// The offset at which the end was last reached, or else the start.
-    pub behind_since: u64,
     /// The partition is being fetched, and no record has come since the end was last reached.
     pub is_at_end: bool,
     pub turn: Turn,
@@ -49,7 +47,7 @@ impl AssignedPartition {
         let next = look_back(partition.start, earliest);
         let last_record = partition.recovery().last_record;
         Self {
-            behind_since: partition.start,
+            
             last_commit: (Instant::now(), partition.start),
             partition,
             next,

@@ -17,6 +17,7 @@ use crate::runtime::clock::{millis, now_ms};
 use crate::runtime::shutdown::Shutdown;
 use crate::view::metadata::loss::LossCause;
 use crate::view::recovery::UnreadGap;
+use crate::view::partition::Partition;
 
 /// Finds the gaps that compaction has made among the offsets that a consumer was not given.
 pub(crate) struct GapCheck<'a> {
@@ -82,21 +83,19 @@ fn judge(
     } else if is_rebuilding && partition.topic.keeps_moved_rows() {
         recovery.lose(lost_before, LossCause::MovedKeys);
     }
-    // A row from before the consumer fell behind may have missed a change in the gap, and so may a
-    // row from another partition. A later one has not: compaction would have removed its record too.
-    let open = recovery.unread_gap.filter(|unread_gap| gap.start < unread_gap.until);
-    let new = UnreadGap { before: assigned.behind_since, from: gap.end, until: u64::MAX };
-    recovery.unread_gap = Some(match open {
-        Some(open) => UnreadGap { until: u64::MAX, ..open },
-        None => new,
-    });
+    // Any earlier row may have missed a change in the gap. Compaction removes that row's record too,
+// but it may have done so only after the record was read.
+let open = recovery.unread_gap.filter(|unread_gap| gap.start < unread_gap.until);
+let new = UnreadGap::before(gap.end);
+recovery.unread_gap = Some(match open {
+Some(open) => UnreadGap { before: open.before.max(gap.end), from: open.from.min(gap.end), ..new },
+None => new,
+});
 }
 
 /// Ends the unread gap at the `end` that the consumer has reached, because nothing after that was
 /// compacted.
-pub(crate) fn close(assigned: &mut AssignedPartition, end: u64) {
-    assigned.behind_since = end;
-    let partition = &assigned.partition;
+pub(crate) fn close(partition: &Partition, end: u64) {
     let closed = partition.unread_gap().map(|gap| UnreadGap { until: gap.until.min(end), ..gap });
     partition.set_unread_gap(closed);
 }

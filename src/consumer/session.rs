@@ -298,7 +298,7 @@ impl<'c> Session<'c> {
                             feed.reach(assigned.partition.clone(), end);
                         }
                         assigned.is_at_end = true;
-                        gaps::close(assigned, end);
+                        gaps::close(&assigned.partition, end);
                     }
                 }
                 Event::Assign(partitions) => return self.assign(&partitions).await,

@@ -114,7 +114,7 @@ impl Retry {
         let mut next = AssignedPartition::new(partition, earliest, end);
         next.unblocked_until = assigned.unblocked_until;
         next.retried_from = Some(first);
-        next.behind_since = next.behind_since.min(assigned.behind_since);
+        
         assignment.replace(next)
     }
 

@@ -21,7 +21,7 @@ use super::scenario::{Event, Scenario};
 use super::trace::Trace;
 use crate::runtime::clock::now_ms;
 use crate::runtime::lock;
-use crate::view::metadata::sample::Sample;
+use crate::view::metadata::sample::{Sample, SampledRow};
 
 /// Compaction leaves the newest records alone, as it does the active segment.
 const MIN_COMPACTION_LAG_MS: i64 = 8000;
@@ -446,9 +446,12 @@ lock(&self.checker).violation.clone().map_or(Ok(()), Err)
         let sample = self.redis.entry(SAMPLE_KEY).and_then(|entry| entry.value);
         let sample: Sample =
             sample.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
-        let has_row = |key: &String| self.redis.entry(key).is_some_and(|it| it.value.is_some());
-        let keys: Vec<_> = sample.rows.into_keys().filter(has_row).collect();
-        self.redis.remove(&keys);
+        let is_unchanged = |(key, row): &(String, SampledRow)| {
+let entry = self.redis.entry(key).filter(|entry| entry.value.is_some());
+entry.and_then(|entry| entry.origin).is_some_and(|origin| SampledRow::new(origin) == *row)
+};
+let keys: Vec<_> = sample.rows.into_iter().filter(is_unchanged).map(|(key, _)| key).collect();
+self.redis.remove(&keys);
         self.note_lost_writes();
     }
 

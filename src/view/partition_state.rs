@@ -15,7 +15,7 @@ pub(crate) enum PartitionState {
     Reading,
     /// It waits for an operator, before a bad record or a gap. The other partitions go on.
     Stopped,
-    /// `ifnewer skip` has named the record at which it stopped.
+    /// `ifnewer skip` has named the record at which it stopped, or that record is no longer bad.
     Resumable,
     /// Another reading has replaced this one, here or in another consumer. Its queued work is
     /// dropped.

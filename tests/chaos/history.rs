@@ -63,7 +63,7 @@ fn only_the_real_order_passes() {
     };
     assert_eq!(follow(&[row(1), row(1), None, None, row(5)]), Ok(()));
     assert_eq!(follow(&[row(2), row(1)]), Err(Wrong::SteppedBack), "an older row");
-    assert_eq!(follow(&[None, row(2)]), Err(Wrong::SteppedBack), "a deleted row's return");
+    assert_eq!(follow(&[row(1), None, row(2)]), Err(Wrong::SteppedBack), "a deleted row's return");
     assert_eq!(follow(&[row(4), None]), Err(Wrong::SteppedBack), "an old delete");
     let merged_wrongly = Some(Row { stamp: 2, body: None });
     assert_eq!(follow(&[merged_wrongly]), Err(Wrong::NeverExisted));

@@ -132,14 +132,8 @@ impl Audit<'_> {
     async fn read(&self, topic_snapshot: &TopicSnapshot) -> Result<Spill> {
         let view = self.pipeline.view();
         let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
-        // A gap matters only to a key that has moved into its partition.
-        let has_partitions = topic_snapshot.partition_ranges.len() > 1;
-        let ranges = ranges.watching_gaps(if has_partitions {
-            topic_snapshot.compacted_logs()
-        } else {
-            Vec::new()
-        });
-        ranges.trust_order();
+        let ranges = ranges.watching_gaps(topic_snapshot.compacted_logs());
+ranges.trust_order();
         if view.projection.folds && self.has_other_logs(topic_snapshot).await? {
             // The first event of a key in this topic may not be the key's first event.
             ranges.distrust_beginnings();
@@ -154,15 +148,27 @@ impl Audit<'_> {
             .feed_to(|pending_chunks| Spill::fill(view.clone(), spill.clone(), pending_chunks))?;
         ranges.feed(feed, &pace).await?;
         let spill = std::mem::take(&mut *lock(&spill));
-        for partition in spill.partitions.values() {
-            let gap =
-                partition.unread_gap().map(|gap| UnreadGap { before: partition.start, ..gap });
-            partition.set_unread_gap(gap);
-        }
-        Ok(spill)
-    }
+        // Compaction removes a key's earlier records together. So a gap hides nothing from a key whose
+// earlier record was read, unless compaction has run during the reading.
+let has_gaps = spill.partitions.values().any(|partition| partition.unread_gap().is_some());
+let may_have_changed = has_gaps && spill.has_merges && !topic_snapshot.compacted_logs().is_empty();
+if !may_have_changed || self.count_records(topic_snapshot).await? == spill.records {
+for partition in spill.partitions.values() {
+let gap = partition.unread_gap().map(|gap| UnreadGap { before: partition.start, ..gap });
+partition.set_unread_gap(gap);
+}
+}
+Ok(spill)
+}
 
-    /// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
+async fn count_records(&self, topic_snapshot: &TopicSnapshot) -> Result<u64> {
+let mut count = 0;
+let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
+ranges.for_each(async |_, _| { count += 1; Ok(()) }).await?;
+Ok(count)
+}
+
+/// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
     async fn has_other_logs(&self, topic_snapshot: &TopicSnapshot) -> Result<bool> {
         let known: Vec<_> = topic_snapshot
             .partition_ranges

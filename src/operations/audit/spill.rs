@@ -38,7 +38,7 @@ pub(crate) struct Spill {
     pub truncates: Vec<(Arc<Partition>, usize, Truncate)>,
     /// The bad records of each record key, by its hash.
     pub missed: HashMap<u64, Vec<ChangeVersion>>,
-    pub bad_records: u64,
+    pub records: u64, pub bad_records: u64, pub has_merges: bool,
     /// The changes' versions are numbers.
     pub is_by_number: bool,
 }
@@ -101,7 +101,8 @@ impl Spill {
     }
 
     fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
-        for fault in &batch.faults {
+        self.records += batch.summary.records;
+for fault in &batch.faults {
             self.bad_records += 1;
             if let Some(hash) = fault.record.key_hash {
                 self.missed.entry(hash).or_default().push(fault.place());
@@ -114,7 +115,8 @@ impl Spill {
                 self.truncates.push((step.partition.clone(), item.keyspace, truncate));
             }
             let Some(kind) = KINDS.iter().position(|&kind| kind == item.kind) else { continue };
-            self.is_by_number = matches!(item.version, Version::Number(_));
+            self.has_merges |= item.is_merge();
+self.is_by_number = matches!(item.version, Version::Number(_));
             let origin = Version::Change(item.origin);
             let version = item.version.to_string();
             let origin = if origin == item.version { String::new() } else { origin.to_string() };

@@ -9,8 +9,9 @@ use crate::view::metadata::hold::{HoldReason, Unapplied, UnappliedRole};
 #[derive(Debug, Clone)]
 pub(crate) enum Refusal {
     Bad(String),
-    /// The record is bad, because it moves a row to an id that another row still has.
-    SharedId(String),
+    /// The record is bad, because it moves a row to an id that another row still has. That row came from
+    /// this record.
+    SharedId(String, Box<ChangeVersion>),
     /// The change is a merge, and the value that it needs is not stored or may be outdated.
     Baseless(String),
     /// The change is a merge, and its key lacks an earlier record, or may lack one.
@@ -47,7 +48,7 @@ impl fmt::Display for Refusal {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Bad(cause)
-            | Self::SharedId(cause)
+            | Self::SharedId(cause, _)
             | Self::Baseless(cause)
             | Self::Unavailable(cause) => formatter.write_str(cause),
             Self::Held(_) => formatter

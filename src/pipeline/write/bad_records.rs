@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::future::{BoxFuture, join_all};
 use ifnewer_store::Conflict;
+use ifnewer_store::ChangeVersion;
 
 use super::holding;
 use crate::pipeline::Pipeline;
@@ -15,6 +16,7 @@ use crate::pipeline::resolve::refusal::Refusal;
 use crate::view::metadata::Metadata;
 use crate::view::partition::{Partition, Pass};
 use crate::view::partition_state::{PartitionEvent, PartitionState};
+use crate::view::topic::Topic;
 
 /// How many bad records of one batch are logged one by one.
 const LOGGED: usize = 5;
@@ -149,16 +151,27 @@ pub(crate) fn stop(
          it with: ifnewer skip {name} --topic {topic} --partition {number} --offset {offset} \
          --yes{other_way}"
     ));
-    tokio::spawn(await_skip(pipeline.view().metadata().clone(), Arc::downgrade(partition), offset));
+    let other_row = match refusal { Refusal::SharedId(_, origin) => Some(**origin), _ => None };
+let metadata = pipeline.view().metadata().clone();
+tokio::spawn(await_way_on(metadata, Arc::downgrade(partition), offset, other_row));
 }
 
-async fn await_skip(metadata: Metadata, partition: std::sync::Weak<Partition>, offset: u64) {
-    loop {
-        tokio::time::sleep(SKIP_POLL).await;
-        let Some(partition) = partition.upgrade() else { return };
-        if metadata.may_skip(&partition, offset).await.unwrap_or(false) {
-            partition.apply(PartitionEvent::AllowResume);
-            return;
-        }
-    }
+/// Lets the partition resume once its record may be skipped. It also does so once the `other_row`
+/// that was in the record's way turns out to be truncated, which another partition may say later.
+async fn await_way_on(metadata: Metadata, partition: std::sync::Weak<Partition>, offset: u64, other_row: Option<ChangeVersion>) {
+loop {
+tokio::time::sleep(SKIP_POLL).await;
+let Some(partition) = partition.upgrade() else { return };
+let is_free = other_row.is_some_and(|origin| is_truncated(&partition.topic, &origin));
+if is_free || metadata.may_skip(&partition, offset).await.unwrap_or(false) {
+partition.apply(PartitionEvent::AllowResume);
+return;
+}
+}
+}
+
+fn is_truncated(topic: &Topic, origin: &ChangeVersion) -> bool {
+// A TRUNCATE removes nothing where several tables feed the entity.
+let has_one_table = topic.written().all(|(_, output)| !output.schema.get().has_several_tables());
+has_one_table && topic.has_floor(|floor| floor.truncate.is_some_and(|it| it.covers(origin)))
 }

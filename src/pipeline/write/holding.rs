@@ -114,7 +114,7 @@ pub(super) async fn hold_skipped(
         let Fault { partition, record, refusal } = fault;
         // These two leave rows wrong that no key of the record names.
         let cause = match refusal {
-            Refusal::SharedId(_) => Some(LossCause::SkippedKeyChange),
+            Refusal::SharedId(..) => Some(LossCause::SkippedKeyChange),
             _ => (record.role == Role::Truncate).then_some(LossCause::SkippedTruncate),
         };
         if let Some(cause) = cause {

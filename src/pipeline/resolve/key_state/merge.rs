@@ -105,7 +105,7 @@ impl KeyState<'_> {
     }
 
     /// Whether a record that was never read may lie between the stored row and the change.
-    fn may_have_missed_unread(&self, input: &Input<'_, '_>) -> bool {
+    pub(super) fn may_have_missed_unread(&self, input: &Input<'_, '_>) -> bool {
         let change = &input.item.origin;
         let gap = input.partition.unread_gap();
         let gap = gap.filter(|gap| (gap.from..gap.until).contains(&change.offset()));
