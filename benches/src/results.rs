@@ -152,12 +152,16 @@ impl<T> Outcome<T> {
 impl Runs {
     pub fn median(&self, figure: impl Fn(&Run) -> f64) -> f64 {
         median(self.0.iter().map(figure).collect())
-}
+    }
 
-/// The ratio of each run to the run of `other` in the same turn, or to its only one.
-pub fn ratios(&self, other: &Self, figure: impl Fn(&Run) -> f64) -> Vec<f64> {
-self.0.iter().zip(other.0.iter().cycle()).map(|(own, other)| figure(own) / figure(other)).collect()
-}
+    /// The ratio of each run to the run of `other` in the same turn, or to its only one.
+    pub fn ratios(&self, other: &Self, figure: impl Fn(&Run) -> f64) -> Vec<f64> {
+        self.0
+            .iter()
+            .zip(other.0.iter().cycle())
+            .map(|(own, other)| figure(own) / figure(other))
+            .collect()
+    }
 
     pub fn rate(&self) -> f64 {
         self.median(|run| run.records_per_s)

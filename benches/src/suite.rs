@@ -72,28 +72,36 @@ impl Options {
     }
 
     fn runs_of(&self, step: &Step) -> u32 {
-let is_fast = matches!(step.contender, Contender::Ifnewer | Contender::Plain | Contender::Connect | Contender::Redis);
-let is_repeated = is_fast && !self.quick && TARGETS.contains(&step.workload.name);
-self.runs.unwrap_or(if is_repeated { TURNS } else { 1 })
-}
+        let is_fast = matches!(
+            step.contender,
+            Contender::Ifnewer | Contender::Plain | Contender::Connect | Contender::Redis
+        );
+        let is_repeated = is_fast && !self.quick && TARGETS.contains(&step.workload.name);
+        self.runs.unwrap_or(if is_repeated { TURNS } else { 1 })
+    }
 }
 
 /// Measures the `steps` of one workload. They take turns, because the machine's speed drifts.
 fn take_turns(steps: &[Step], options: &Options, kafka: &Kafka) -> Result<Vec<Throughput>> {
-let plans = steps.iter().map(|step| kafka.load(&step.shape)).collect::<Result<Vec<_>>>()?;
-let mut outcomes: Vec<_> = steps.iter().map(|_| Outcome::Measured(Runs(Vec::new()))).collect();
-for turn in 0..steps.iter().map(|step| options.runs_of(step)).max().unwrap_or(0) {
-for ((step, plan), outcome) in steps.iter().zip(&plans).zip(&mut outcomes) {
-if let Outcome::Measured(Runs(runs)) = outcome && turn < options.runs_of(step) {
-match announce(step.workload.name, step.contender, || step.run(kafka, plan)) {
-Outcome::Measured(run) => runs.push(run),
-Outcome::Failed(message) => *outcome = Outcome::Failed(message),
-}
-}
-}
-}
-let rows = steps.iter().zip(outcomes).map(|(&Step { workload, contender, shape, .. }, outcome)| Throughput { workload: workload.name.into(), contender, shape, outcome });
-Ok(rows.collect())
+    let plans = steps.iter().map(|step| kafka.load(&step.shape)).collect::<Result<Vec<_>>>()?;
+    let mut outcomes: Vec<_> = steps.iter().map(|_| Outcome::Measured(Runs(Vec::new()))).collect();
+    for turn in 0..steps.iter().map(|step| options.runs_of(step)).max().unwrap_or(0) {
+        for ((step, plan), outcome) in steps.iter().zip(&plans).zip(&mut outcomes) {
+            if let Outcome::Measured(Runs(runs)) = outcome
+                && turn < options.runs_of(step)
+            {
+                match announce(step.workload.name, step.contender, || step.run(kafka, plan)) {
+                    Outcome::Measured(run) => runs.push(run),
+                    Outcome::Failed(message) => *outcome = Outcome::Failed(message),
+                }
+            }
+        }
+    }
+    let rows =
+        steps.iter().zip(outcomes).map(|(&Step { workload, contender, shape, .. }, outcome)| {
+            Throughput { workload: workload.name.into(), contender, shape, outcome }
+        });
+    Ok(rows.collect())
 }
 
 pub fn run(options: &Options) -> Result<Results> {
@@ -122,21 +130,25 @@ pub fn run(options: &Options) -> Result<Results> {
         .filter(|step| options.wants(step.workload.name, step.contender))
         .collect();
     if let Some(first) = steps.first() {
-// The broker's own warm-up, which is not recorded.
-let plan = kafka.load(&first.shape)?;
-announce("warm-up", Contender::Fetch, || Step { contender: Contender::Fetch, ..*first }.run(&kafka, &plan));
-}
-let mut later = &steps[..];
-for own in steps.chunk_by(|a, b| a.workload.name == b.workload.name) {
-later = &later[own.len()..];
-results.throughput.extend(take_turns(own, options, &kafka)?);
-results.save(&out)?;
-for Step { shape, .. } in own {
-if !options.keep_topics && later.iter().all(|step| step.shape != *shape) { kafka.delete(shape)?; }
-}
-}
+        // The broker's own warm-up, which is not recorded.
+        let plan = kafka.load(&first.shape)?;
+        announce("warm-up", Contender::Fetch, || {
+            Step { contender: Contender::Fetch, ..*first }.run(&kafka, &plan)
+        });
+    }
+    let mut later = &steps[..];
+    for own in steps.chunk_by(|a, b| a.workload.name == b.workload.name) {
+        later = &later[own.len()..];
+        results.throughput.extend(take_turns(own, options, &kafka)?);
+        results.save(&out)?;
+        for Step { shape, .. } in own {
+            if !options.keep_topics && later.iter().all(|step| step.shape != *shape) {
+                kafka.delete(shape)?;
+            }
+        }
+    }
 
-let phase = Duration::from_secs(if options.quick { 1 } else { 5 });
+    let phase = Duration::from_secs(if options.quick { 1 } else { 5 });
     for contender in [Contender::Ifnewer, Contender::Plain] {
         if options.wants(LATENCY, contender) {
             let outcome = announce(LATENCY, contender, || {

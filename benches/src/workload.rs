@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::contenders::Contender::{self, Connect, Fetch, Guard, Ifnewer, Plain, Quix, Redis};
 
 /// The workloads on which the speed targets are judged.
-pub const TARGETS: [&str; 5] = [UNIFORM, "uniform-1k", "uniform-20k", UNIFORM_INLINE, "uniform-1k-inline"];
+pub const TARGETS: [&str; 5] =
+    [UNIFORM, "uniform-1k", "uniform-20k", UNIFORM_INLINE, "uniform-1k-inline"];
 pub const UNIFORM: &str = "uniform-200";
 pub const UNIFORM_INLINE: &str = "uniform-200-inline";
 pub const CLUSTER: &str = "cluster";

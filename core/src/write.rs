@@ -1,7 +1,7 @@
 //! One guarded write, its condition and its outcome.
 
-use std::time::Duration;
 use std::num::NonZero;
+use std::time::Duration;
 
 use crate::{ChangeVersion, Conflict, Version};
 
@@ -47,7 +47,9 @@ impl<'a> Write<'a> {
             writer: None,
             evicts: false,
             ttl: None,
-            fence: Duration::ZERO, condition, home: None,
+            fence: Duration::ZERO,
+            condition,
+            home: None,
         }
     }
 

@@ -69,7 +69,8 @@ impl ConfiguredProjection {
             on_bad,
             tally: Arc::new(Tally::new(self.meter.clone(), None)),
             meter: self.meter.clone(),
-            expiring_keys: Arc::default(), direct_path: None,
+            expiring_keys: Arc::default(),
+            direct_path: None,
             decode_threads,
         }
     }

@@ -26,6 +26,7 @@ use crate::pipeline::Pipeline;
 use crate::pipeline::summary::Summary;
 use crate::pipeline::tally::{ChangeReport, Tally};
 use crate::pipeline::write::bad_records::OnBad;
+use crate::pipeline::write::direct::{DirectPath, FEWEST_ROWS};
 use crate::projection::connectors::Connectors;
 use crate::runtime::error::{Error, ErrorKind};
 use crate::runtime::lock;
@@ -33,7 +34,6 @@ use crate::runtime::retry::retry_while_unavailable;
 use crate::runtime::shutdown::Shutdown;
 use crate::view::View;
 use crate::view::claims::SharedKeys;
-use crate::pipeline::write::direct::{DirectPath, FEWEST_ROWS};
 
 pub(crate) use self::configured::ConfiguredProjection;
 
@@ -102,7 +102,7 @@ impl App {
         let consume = async |configured: &ConfiguredProjection, mut pipeline: Pipeline| {
             let projection = &configured.view.projection;
             let kafka = factory.cluster_for(&projection.name);
-pipeline.direct_path = DirectPath::new(&configured.view, &kafka.group, FEWEST_ROWS);
+            pipeline.direct_path = DirectPath::new(&configured.view, &kafka.group, FEWEST_ROWS);
             if projection.settings.on_error == OnError::DeadLetter {
                 pipeline.on_bad =
                     OnBad::DeadLetter(Arc::new(DeadLetterProducer::new(&kafka, projection)?));

@@ -47,7 +47,6 @@ impl AssignedPartition {
         let next = look_back(partition.start, earliest);
         let last_record = partition.recovery().last_record;
         Self {
-            
             last_commit: (Instant::now(), partition.start),
             partition,
             next,

@@ -16,8 +16,8 @@ use crate::projection::Projection;
 use crate::runtime::clock::{millis, now_ms};
 use crate::runtime::shutdown::Shutdown;
 use crate::view::metadata::loss::LossCause;
-use crate::view::recovery::UnreadGap;
 use crate::view::partition::Partition;
+use crate::view::recovery::UnreadGap;
 
 /// Finds the gaps that compaction has made among the offsets that a consumer was not given.
 pub(crate) struct GapCheck<'a> {
@@ -84,13 +84,15 @@ fn judge(
         recovery.lose(lost_before, LossCause::MovedKeys);
     }
     // Any earlier row may have missed a change in the gap. Compaction removes that row's record too,
-// but it may have done so only after the record was read.
-let open = recovery.unread_gap.filter(|unread_gap| gap.start < unread_gap.until);
-let new = UnreadGap::before(gap.end);
-recovery.unread_gap = Some(match open {
-Some(open) => UnreadGap { before: open.before.max(gap.end), from: open.from.min(gap.end), ..new },
-None => new,
-});
+    // but it may have done so only after the record was read.
+    let open = recovery.unread_gap.filter(|unread_gap| gap.start < unread_gap.until);
+    let new = UnreadGap::before(gap.end);
+    recovery.unread_gap = Some(match open {
+        Some(open) => {
+            UnreadGap { before: open.before.max(gap.end), from: open.from.min(gap.end), ..new }
+        }
+        None => new,
+    });
 }
 
 /// Ends the unread gap at the `end` that the consumer has reached, because nothing after that was

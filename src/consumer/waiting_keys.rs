@@ -114,7 +114,7 @@ impl Retry {
         let mut next = AssignedPartition::new(partition, earliest, end);
         next.unblocked_until = assigned.unblocked_until;
         next.retried_from = Some(first);
-        
+
         assignment.replace(next)
     }
 

@@ -62,7 +62,8 @@ impl Commit {
             deletes_first: partition.pass != Pass::Whole,
             records_per_minute,
             stopped: partition.why_stopped().map(|why| cut(&why.replace(char::is_control, " "))),
-            why_not_direct: partition.topic.why_not_direct(), recovery: partition.recovery().at(offset),
+            why_not_direct: partition.topic.why_not_direct(),
+            recovery: partition.recovery().at(offset),
         };
         Self { offset, commit_metadata: Some(commit_metadata) }
     }

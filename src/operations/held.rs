@@ -73,8 +73,7 @@ pub(crate) async fn review(writer: &RowWriter, topic: &Topic) -> Result<()> {
             let foreign =
                 page.iter().filter(|(_, hold)| hold.reason() == Some(HoldReason::Foreign));
             let freed =
-                writer.without_foreign_data(foreign.map(|(key, _)| key.as_str()).collect())
-                    .await?;
+                writer.without_foreign_data(foreign.map(|(key, _)| key.as_str()).collect()).await?;
             holds.update(&freed, |_, hold| reopen(view, hold)).await?;
 
             // No consumer reads the log of an earlier topic or a file again.
@@ -101,4 +100,3 @@ fn reopen(view: &View, hold: &mut Hold) {
     }
     hold.change_reason(HoldReason::Foreign, HoldReason::Waiting, |_| true);
 }
-

@@ -40,7 +40,7 @@ pub(crate) struct GroupStatus {
     pub problems: Vec<String>,
     pub partitions: Vec<PartitionReport>,
     /// Why large batches go through the guard's script too, which costs Redis more.
-pub why_not_direct: BTreeSet<String>,
+    pub why_not_direct: BTreeSet<String>,
     /// How many keys are held for each reason.
     pub held_keys: BTreeMap<HoldReason, u64>,
     /// Kafka or Redis has not answered, so the partitions may be worse off than they are shown.
@@ -137,9 +137,9 @@ impl StatusReader {
         // The commits come first, so that a checkpoint is lower only if Redis has lost something.
         let all_offsets = PartitionOffsets::read(&*self.catalog, &partitions_of(&topics), &topics)?;
         let commits = all_offsets.iter().filter_map(|offsets| offsets.commit_metadata.as_ref());
-status.why_not_direct.extend(commits.filter_map(|commit| commit.why_not_direct.clone()));
-status.why_not_direct.extend(projection.why_never_direct().map(String::from));
-let mut partition_ranges = self.partition_ranges(&topics, &all_offsets)?;
+        status.why_not_direct.extend(commits.filter_map(|commit| commit.why_not_direct.clone()));
+        status.why_not_direct.extend(projection.why_never_direct().map(String::from));
+        let mut partition_ranges = self.partition_ranges(&topics, &all_offsets)?;
         let remembered = in_time(self.ask_redis(&status.group, &partition_ranges, &all_offsets))
             .await
             .unwrap_or_else(|error| {

@@ -23,6 +23,7 @@ use self::meter::Meter;
 use self::summary::Summary;
 use self::tally::Tally;
 use self::write::bad_records::OnBad;
+use self::write::direct::DirectPath;
 use self::write::expiring_keys::ExpiringKeys;
 use self::write::row_writer::RowWriter;
 use self::write::scheduler::write_all;
@@ -30,7 +31,6 @@ use crate::view::View;
 use crate::view::metadata::floor::Floor;
 use crate::view::metadata::hold::HoldReason;
 use crate::view::topic::Topic;
-use self::write::direct::DirectPath;
 
 /// The settings of one run of records into a view. Clones count into the same tally.
 #[derive(Clone)]
@@ -41,7 +41,8 @@ pub(crate) struct Pipeline {
     pub meter: Arc<Meter>,
     pub expiring_keys: Arc<ExpiringKeys>,
     /// Only a consumer has one.
-pub direct_path: Option<Arc<DirectPath>>, pub decode_threads: usize,
+    pub direct_path: Option<Arc<DirectPath>>,
+    pub decode_threads: usize,
 }
 
 impl Pipeline {

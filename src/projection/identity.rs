@@ -3,9 +3,9 @@
 use anyhow::Result;
 use ifnewer_connectors::DecodeError;
 use ifnewer_store::Keyspace;
+use ifnewer_store::consumer::ParsedKey;
 use regex_lite::Regex;
 use xxhash_rust::xxh3::xxh3_64;
-use ifnewer_store::consumer::ParsedKey;
 
 use super::template::KeyTemplate;
 use super::topics;

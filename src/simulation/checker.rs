@@ -23,7 +23,7 @@ pub(super) enum Violation {
     #[error("a problem did not stay small: {0}")]
     NeedlessStop(String),
     #[error("a write has skipped the guard, which would have refused it: {0}")]
-Unguarded(String),
+    Unguarded(String),
     #[error("something panicked: {0}")]
     Panic(String),
 }

@@ -29,8 +29,8 @@ pub(super) struct Options {
 pub(super) struct Outcome {
     pub trace: Vec<String>,
     pub result: Result<Ending, Violation>,
-/// How many writes have skipped the guard.
-pub direct_writes: u64,
+    /// How many writes have skipped the guard.
+    pub direct_writes: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,8 @@ pub(super) fn run(seed: u64, options: Options) -> Outcome {
     });
 
     let mut direct_writes = 0;
-let history = || LocalSet::new().block_on(&runtime, live(seed, trace.clone(), &mut direct_writes));
+    let history =
+        || LocalSet::new().block_on(&runtime, live(seed, trace.clone(), &mut direct_writes));
     let result = catch_unwind(AssertUnwindSafe(history)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
@@ -77,8 +78,8 @@ async fn live(seed: u64, trace: Trace, direct_writes: &mut u64) -> Result<Ending
     }
     world.heal();
     let ending = finish(&mut world).await;
-*direct_writes = world.redis.direct_writes().count;
-ending
+    *direct_writes = world.redis.direct_writes().count;
+    ending
 }
 
 /// At the end Redis equals the database, or the status says that it does not and its remedy works.

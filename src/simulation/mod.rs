@@ -49,8 +49,9 @@ fn every_history_keeps_the_three_rules() {
     };
     // A history makes its thread's clock a simulated one, so the threads are not the shared ones.
     let threads = rayon::ThreadPoolBuilder::new().build().unwrap();
-    let (endings, direct_writes): (Vec<_>, Vec<_>) = threads.install(|| (first..first + count).into_par_iter().map(run).unzip());
-let direct_writes: u64 = direct_writes.into_iter().sum();
+    let (endings, direct_writes): (Vec<_>, Vec<_>) =
+        threads.install(|| (first..first + count).into_par_iter().map(run).unzip());
+    let direct_writes: u64 = direct_writes.into_iter().sum();
 
     let count_of = |ending| endings.iter().filter(|&&it| it == ending).count();
     println!(
@@ -61,7 +62,7 @@ let direct_writes: u64 = direct_writes.into_iter().sum();
         count_of(None),
     );
     println!("{direct_writes} writes have skipped the guard");
-assert!(direct_writes > 0 || count < DEFAULT_SEEDS);
+    assert!(direct_writes > 0 || count < DEFAULT_SEEDS);
     assert_eq!(count_of(None), 0, "repeat a history with: scripts/simulate --seed N");
 }
 

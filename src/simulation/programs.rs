@@ -7,16 +7,16 @@ use anyhow::Result;
 use super::process::Environment;
 use crate::app::ConfiguredProjection;
 use crate::group::topic_snapshot::TopicSnapshot;
+use crate::kafka::api::Kafka as _;
 use crate::operations::replay::{Replay, ReplayStart};
 use crate::operations::status::StatusReader;
 use crate::pipeline::Pipeline;
 use crate::pipeline::write::bad_records::OnBad;
+use crate::pipeline::write::direct::DirectPath;
 use crate::pipeline::write::sweep::Sweeper;
 use crate::runtime::clock::now_ms;
 use crate::view::metadata::cut::Cut;
 use crate::{Config, Connectors, Until};
-use crate::pipeline::write::direct::DirectPath;
-use crate::kafka::api::Kafka as _;
 
 /// With one thread, records are decoded where they are fetched.
 const DECODE_THREADS: usize = 1;
@@ -26,8 +26,8 @@ pub(super) async fn consume(environment: Environment) -> Result<()> {
     let projection = configure(&environment)?;
     let Environment { kafka, shutdown, .. } = environment;
     // The batches are small here, so each is offered to skip the guard.
-let direct_path = DirectPath::new(&projection.view, kafka.group(), 1);
-let pipeline = Pipeline { direct_path, ..projection.pipeline(DECODE_THREADS) };
+    let direct_path = DirectPath::new(&projection.view, kafka.group(), 1);
+    let pipeline = Pipeline { direct_path, ..projection.pipeline(DECODE_THREADS) };
     crate::consumer::run(Arc::new(kafka), pipeline, projection.health, shutdown, Until::Shutdown)
         .await
 }

@@ -87,7 +87,8 @@ impl Scenario {
         let kafka = kafka::Settings {
             partitions: random.random_range(1..=3),
             is_compacted: events.contains(&Compaction),
-            has_topic_ids: random.random_bool(0.8), has_own_partitioner: random.random_bool(0.15),
+            has_topic_ids: random.random_bool(0.8),
+            has_own_partitioner: random.random_bool(0.15),
             rebalances_eagerly: random.random_bool(0.3),
         };
         Self {

@@ -99,8 +99,10 @@ impl World {
     }
 
     pub(super) fn verdict(&self) -> Result<(), Violation> {
-        if let Some(wrong) = self.redis.direct_writes().wrong.pop() { return Err(Violation::Unguarded(wrong)); }
-lock(&self.checker).violation.clone().map_or(Ok(()), Err)
+        if let Some(wrong) = self.redis.direct_writes().wrong.pop() {
+            return Err(Violation::Unguarded(wrong));
+        }
+        lock(&self.checker).violation.clone().map_or(Ok(()), Err)
     }
 
     /// Whether Kafka may have removed records that the consumers need. Only then may they give up.
@@ -447,11 +449,14 @@ lock(&self.checker).violation.clone().map_or(Ok(()), Err)
         let sample: Sample =
             sample.and_then(|it| serde_json::from_str(&it).ok()).unwrap_or_default();
         let is_unchanged = |(key, row): &(String, SampledRow)| {
-let entry = self.redis.entry(key).filter(|entry| entry.value.is_some());
-entry.and_then(|entry| entry.origin).is_some_and(|origin| SampledRow::new(origin) == *row)
-};
-let keys: Vec<_> = sample.rows.into_iter().filter(is_unchanged).map(|(key, _)| key).collect();
-self.redis.remove(&keys);
+            let entry = self.redis.entry(key).filter(|entry| entry.value.is_some());
+            entry
+                .and_then(|entry| entry.origin)
+                .is_some_and(|origin| SampledRow::new(origin) == *row)
+        };
+        let keys: Vec<_> =
+            sample.rows.into_iter().filter(is_unchanged).map(|(key, _)| key).collect();
+        self.redis.remove(&keys);
         self.note_lost_writes();
     }
 

@@ -39,8 +39,8 @@ use crate::view::metadata::known_schema::SharedSchema;
 pub(crate) struct View {
     pub projection: Arc<Projection>,
     /// The store, with the projection's layout. Its writes raise the watermarks, and invalidate the
-/// applications' local copies.
-pub store: Store,
+    /// applications' local copies.
+    pub store: Store,
     pub key_versions: Arc<KeyVersions>,
     metadata: Metadata,
     claims: Arc<Claims>,
@@ -68,9 +68,10 @@ impl View {
     pub(crate) fn with_store(&self, store: &Store) -> Self {
         let namespace = &self.projection.settings.namespace;
         let (projection, newest) = (self.projection.clone(), self.key_versions.newest());
-let finder = Arc::new(move |key: &str| projection.identity.keyspace_of(key, newest));
-let store_of_rows = store.with_layout(self.projection.layout()).announcing(namespace);
-Self { store: store_of_rows.raising_watermarks(finder),
+        let finder = Arc::new(move |key: &str| projection.identity.keyspace_of(key, newest));
+        let store_of_rows = store.with_layout(self.projection.layout()).announcing(namespace);
+        Self {
+            store: store_of_rows.raising_watermarks(finder),
             metadata: Metadata::new(store),
             ..self.clone()
         }

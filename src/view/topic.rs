@@ -32,7 +32,7 @@ pub(crate) struct Topic {
     /// Clones for some key versions share this.
     partitioning: Arc<Mutex<Partitioning>>,
     /// Why its last large batch could not skip the guard.
-why_not_direct: Mutex<Option<String>>,
+    why_not_direct: Mutex<Option<String>>,
     /// Stored rows may hold a column that the mapping hides.
     needs_masks: AtomicBool,
     /// Some rows were written with another mapping.
@@ -91,7 +91,8 @@ impl Topic {
             tombstone_ttl_ms: 0.into(),
             floors: Mutex::default(),
             partitioning: Arc::default(),
-            why_not_direct: Mutex::default(), needs_masks: false.into(),
+            why_not_direct: Mutex::default(),
+            needs_masks: false.into(),
             has_other_mapping: false.into(),
         }
     }
@@ -125,9 +126,13 @@ impl Topic {
         self.written().last().map_or(&self.keyspaces[0], |(keyspace, _)| keyspace)
     }
 
-    pub(crate) fn why_not_direct(&self) -> Option<String> { lock(&self.why_not_direct).clone() }
+    pub(crate) fn why_not_direct(&self) -> Option<String> {
+        lock(&self.why_not_direct).clone()
+    }
 
-    pub(crate) fn set_why_not_direct(&self, why: Option<String>) { *lock(&self.why_not_direct) = why; }
+    pub(crate) fn set_why_not_direct(&self, why: Option<String>) {
+        *lock(&self.why_not_direct) = why;
+    }
 
     pub(crate) fn needs_masks(&self) -> bool {
         self.needs_masks.load(Relaxed)

@@ -55,10 +55,10 @@ pub mod consumer {
     pub use ifnewer_core::{KeyTemplate, ParsedKey, Partitioning};
 
     pub use crate::backend::redis::{Eviction, MissingPermission};
-    pub use crate::backend::{Checkpoint, Claim, Footprint};
     pub use crate::backend::watched::DirectObstacle;
-pub use crate::protocol::watermark::{Coverage, DirectTarget, KeyspaceFinder};
-pub use crate::store::{DirectResult, DirectWriter, PendingWatermarks, ScanPosition};
+    pub use crate::backend::{Checkpoint, Claim, Footprint};
+    pub use crate::protocol::watermark::{Coverage, DirectTarget, KeyspaceFinder};
+    pub use crate::store::{DirectResult, DirectWriter, PendingWatermarks, ScanPosition};
 }
 
 /// No lock here guards anything that a panic could leave half changed.

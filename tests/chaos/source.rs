@@ -107,7 +107,8 @@ impl Source {
             "incremental.snapshot.chunk.size": 4096,
         });
         let settings = [database.connector_settings(), Connector::schemas(false), settings];
-        let connector = Connector::start(&servers.worker.url, &database.name, settings);
+        let connector =
+            Connector::start(&servers.worker.url, &database.name, settings).supervised();
         let source = Self { connector, topics, signals, database };
         source.await_slot(
             "active_pid IN (SELECT pid FROM pg_stat_replication WHERE state = 'streaming')",

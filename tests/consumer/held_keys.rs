@@ -94,10 +94,10 @@ fn a_changed_primary_key_takes_its_large_columns_along_in_any_partition() {
         table.news().into_iter().partition(|it| it.partition == 0);
     topic.send(&first);
     topic.send(&second);
-    topic.send(&table.change_key(4, 5).news());
-    product.await_state("live");
-    assert_eq!(product.rows()["2"], table.rows["2"]);
     product.await_rows(&table.rows);
+    topic.send(&table.change_key(4, 5).news());
+    product.await_rows(&table.rows);
+    product.await_state("live");
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn shifted_key_columns_are_mended_by_a_snapshot_and_a_prune() {
     assert_mentions(&product.run_file(&table.log).fail(), &["offset 2", "snapshot", "prune"]);
 
     let before = (table.clock_ms + 1).to_string();
-    product.set("PROJECTIONS__ITEM__ON_ERROR", "skip").run_file(&table.snapshot().log).finish();
+    product.set("PROJECTIONS__ITEM__ON_ERROR", "skip").run_file(&table.snapshot().log).fail();
     product.start(&["prune", "item", "--before", &before, "--offline", "--yes"]).finish();
     assert_eq!(json!(product.rows()), json!({ "2": table.rows["1"], "3": table.rows["2"] }));
 }

@@ -90,7 +90,8 @@ fn a_filter_that_was_rolled_back_leaves_the_projection_incomplete_until_a_repair
 
     product.tables = right;
     let report = await_status(&product, false, "incomplete");
-    product.start(&advised_command(&report, "verify")).finish();
+    let output = product.start(&advised_command(&report, "verify")).fail();
+    assert_mentions(&output, &["2 repaired", "2 stored rows were not checked"]);
     assert_eq!(product.rows(), table.rows);
     await_status(&product, true, "live");
 }

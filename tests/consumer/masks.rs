@@ -90,7 +90,8 @@ fn a_new_mask_or_drop_reaches_rows_that_the_topic_no_longer_has() {
         let stored = product.start(&["get", "item", "7", "--json"]).finish();
         assert_mentions(&stored, &[r#""mail":"***""#, "Bern"]);
         assert!((1..=3600).contains(&product.redis.run::<i64>(&["TTL", "shop:item:v1:7"])));
-        product.start(&["verify", "item"]).finish();
+        let output = product.start(&["verify", "item"]).fail();
+        assert_mentions(&output, &["0 outdated, 0 altered", "1490 stored rows were not checked"]);
     }
 }
 

@@ -208,7 +208,7 @@ fn what_neither_the_topic_nor_the_old_keys_have_is_reported() {
     topic.send(&table.put_all(0..6).news());
     product.until_end().finish();
     topic.expire_before(0, 4);
-    let output = product.write_versions("1,2").until_end().finish();
+    let output = product.write_versions("1,2").until_end().fail();
     assert_mentions(&output, &["cannot be filled from shop:item:v1:*", "item is incomplete"]);
     assert!(product.rows_at(V2).keys().eq(["4", "5"]));
     assert_mentions(&product.retire(&["--yes"]).fail(), &["lacks rows"]);

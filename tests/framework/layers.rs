@@ -93,10 +93,6 @@ fn only_the_row_writer_changes_rows() {
     files.retain(|file| !file.starts_with("src/simulation") && change.is_match(&code_of(file)));
     files.sort();
     let expected = [
-        // It moves the rows of a preview's own store in memory.
-        "src/cli/commands/preview/shelf.rs",
-        // Its write to a row has a condition that cannot hold.
-        "src/operations/check/redis.rs",
         "src/pipeline/write/row_writer.rs",
         // It writes bookkeeping keys.
         "src/view/metadata/mod.rs",

@@ -20,7 +20,6 @@ use rdkafka::{
 use super::Job;
 use crate::generator::{marker_ids, redis_key};
 
-
 const REPORT_EVERY: Duration = Duration::from_millis(5);
 
 pub fn run(job: &Job) -> Result<()> {
@@ -29,8 +28,9 @@ pub fn run(job: &Job) -> Result<()> {
     let fetched: Arc<[AtomicI64]> = (0..job.shape.partitions).map(|_| AtomicI64::new(0)).collect();
     let redis = redis::Client::open(job.redis_url.as_str())?.get_connection()?;
     let shared = Arc::clone(&fetched);
-    let keys = marker_ids(&job.shape).into_iter().map(|id| redis_key(&job.shape, id)).collect::<Vec<_>>();
-thread::spawn(move || report(&keys, &shared, redis));
+    let keys =
+        marker_ids(&job.shape).into_iter().map(|id| redis_key(&job.shape, id)).collect::<Vec<_>>();
+    thread::spawn(move || report(&keys, &shared, redis));
     for message in &consumer {
         let message = message?;
         fetched[message.partition() as usize].store(message.offset() + 1, Relaxed);

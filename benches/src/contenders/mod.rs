@@ -62,9 +62,9 @@ pub struct Job {
     redis_url: String,
     key_prefix: String,
     pub registry_url: Option<String>,
-/// Rows are stored as hashes.
-#[serde(default)]
-pub has_hashes: bool,
+    /// Rows are stored as hashes.
+    #[serde(default)]
+    pub has_hashes: bool,
     /// More settings of ifnewer's projection, and perhaps more tables.
     pub settings: String,
 }
@@ -79,7 +79,8 @@ impl Job {
             fetch_tuning: FETCH_TUNING.map(|(name, value)| (name.into(), value.into())).into(),
             redis_url: redis_url.into(),
             key_prefix: KEY_PREFIX.into(),
-            registry_url: None, has_hashes: false,
+            registry_url: None,
+            has_hashes: false,
             settings: String::new(),
         }
     }

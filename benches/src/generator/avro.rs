@@ -60,7 +60,8 @@ fn avro_field(connect: &Value, defined: &mut Vec<Value>) -> Value {
     }
 }
 
-pub fn write_key(out: &mut Vec<u8>, id: u32) { Writer::framed(out, KEY_ID).long(id.into());
+pub fn write_key(out: &mut Vec<u8>, id: u32) {
+    Writer::framed(out, KEY_ID).long(id.into());
 }
 
 pub fn write_envelope(out: &mut Vec<u8>, columns: &Columns, change: &Change, source: &Source) {

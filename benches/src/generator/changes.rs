@@ -7,8 +7,8 @@
 use rand::{Rng, SeedableRng, rngs::SmallRng};
 
 use super::Row;
-use crate::workload::{Shape, Table, Traffic};
 use super::keys::{marker_ids, partitions};
+use crate::workload::{Shape, Table, Traffic};
 
 const SEED: u64 = 1;
 
@@ -46,8 +46,11 @@ pub fn generate(shape: &Shape, emit: impl FnMut(&Change)) -> Plan {
         _ => (shape.records / 2, shape.records / 2),
     };
     let markers = marker_ids(shape);
-let first_id = markers.iter().max().map_or(0, |id| id + 1);
-    let mut log = Log { emit, markers, partitions: partitions(shape).take((first_id + keys) as usize).collect(),
+    let first_id = markers.iter().max().map_or(0, |id| id + 1);
+    let mut log = Log {
+        emit,
+        markers,
+        partitions: partitions(shape).take((first_id + keys) as usize).collect(),
         marker_every: if shape.row_bytes < 100_000 { 256 } else { 32 },
         plan: Plan {
             rows: vec![None; (first_id + keys) as usize],
@@ -88,9 +91,9 @@ let first_id = markers.iter().max().map_or(0, |id| id + 1);
 
 struct Log<F> {
     emit: F,
-markers: Vec<u32>,
-/// The partition of each id.
-partitions: Vec<u32>,
+    markers: Vec<u32>,
+    /// The partition of each id.
+    partitions: Vec<u32>,
     marker_every: u32,
     plan: Plan,
 }

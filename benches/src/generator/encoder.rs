@@ -5,9 +5,9 @@ use std::fmt::Write;
 use jiff::Timestamp;
 use rdkafka::message::{Header, OwnedHeaders};
 
+use super::keys::write_kafka_key;
 use super::{Change, Columns, Op, avro, rows::Form};
 use crate::workload::{Format, Shape};
-use super::keys::write_kafka_key;
 
 pub const DEBEZIUM_VERSION: &str = "3.6.3.Final";
 pub const KEY_SCHEMA: &str = r#"{"type":"struct","fields":[{"type":"int32","optional":false,"field":"id"}],"optional":false,"name":"shop.public.items.Key"}"#;
@@ -56,14 +56,17 @@ pub struct Encoder {
     schema: String,
     start_micros: i64,
     transactions: i64,
-    key: Vec<u8>, json: String, avro: Vec<u8>,
+    key: Vec<u8>,
+    json: String,
+    avro: Vec<u8>,
 }
 
 impl Encoder {
     pub fn new(shape: &Shape) -> Self {
         let columns = Columns::new(shape);
         Self {
-            shape: *shape, key: Vec::new(),
+            shape: *shape,
+            key: Vec::new(),
             schema: envelope_schema(&columns),
             columns,
             start_micros: Timestamp::now().as_microsecond(),
@@ -76,14 +79,14 @@ impl Encoder {
     pub fn encode(&mut self, change: &Change) -> Record<'_> {
         let source = self.source(change.op);
         write_kafka_key(&mut self.key, &self.shape, change.row.id);
-let value = if self.shape.format == Format::Avro {
-avro::write_envelope(&mut self.avro, &self.columns, change, &source);
-&self.avro[..]
-} else {
-self.write_json(change, &source).expect("a String takes any text");
-self.json.as_bytes()
-};
-let headers = HEADERS
+        let value = if self.shape.format == Format::Avro {
+            avro::write_envelope(&mut self.avro, &self.columns, change, &source);
+            &self.avro[..]
+        } else {
+            self.write_json(change, &source).expect("a String takes any text");
+            self.json.as_bytes()
+        };
+        let headers = HEADERS
             .iter()
             .fold(OwnedHeaders::new_with_capacity(HEADERS.len()), |headers, &(key, value)| {
                 headers.insert(Header { key, value: Some(value) })
@@ -114,11 +117,13 @@ let headers = HEADERS
 
     fn write_json(&mut self, change: &Change, source: &Source) -> std::fmt::Result {
         let inline = self.shape.format == Format::Inline;
-let value = &mut self.json;
-value.clear();
-if inline { value.extend([r#"{"schema":"#, &self.schema, r#","payload":"#]); }
-if self.shape.format == Format::Event {
-self.columns.write_json(value, &change.row, Form::After);
+        let value = &mut self.json;
+        value.clear();
+        if inline {
+            value.extend([r#"{"schema":"#, &self.schema, r#","payload":"#]);
+        }
+        if self.shape.format == Format::Event {
+            self.columns.write_json(value, &change.row, Form::After);
             return Ok(());
         }
         if change.op == Op::Delete {
@@ -138,7 +143,6 @@ self.columns.write_json(value, &change.row, Form::After);
             emit_micros / 1000,
         )?;
         if inline {
-            
             value.push('}');
         }
         Ok(())

@@ -8,7 +8,6 @@ mod rows;
 
 pub use avro::avro_schemas;
 pub use changes::{Change, Op, Plan, generate};
-pub use keys::{KEY_PREFIX, marker_ids, redis_key};
 pub use encoder::Encoder;
+pub use keys::{KEY_PREFIX, marker_ids, redis_key};
 pub use rows::{Columns, Row, is_text};
-

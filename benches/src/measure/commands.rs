@@ -54,10 +54,10 @@ pub fn measure(
         )?;
         redis.flush()?;
         time(&["replay", "item"], &[("replay: rows, into an empty Redis", "rows:")])?;
-redis.flush()?;
-time(&["run", "--until-end"], &[(REBUILD, "consuming")])?;
-redis.flush()?;
-time(&["adopt", "item", "--yes"], &[(ADOPT, "reading:")])?;
+        redis.flush()?;
+        time(&["run", "--until-end"], &[(REBUILD, "consuming")])?;
+        redis.flush()?;
+        time(&["adopt", "item", "--yes"], &[(ADOPT, "reading:")])?;
     }
     state::check(redis, &shape, &plan.rows)?;
     redis.flush()?;

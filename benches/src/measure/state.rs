@@ -1,9 +1,9 @@
 //! Reads rows back from Redis: a partition's progress, and the whole final state.
 
 use anyhow::{Context, Result, bail};
+use ifnewer_store::{ChangeVersion, Log, Version};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
-use ifnewer_store::{ChangeVersion, Log, Version};
 
 use crate::{
     generator::{Columns, Row, is_text, marker_ids, redis_key},
@@ -56,7 +56,9 @@ pub fn fill_with_older_rows(redis: &mut Redis, shape: &Shape, rows: &[Option<Row
         let mut command = redis::cmd("MSET");
         for row in page {
             let value = columns.stored(&Row::new(row.id, 0));
-            command.arg(redis_key(shape, row.id)).arg(format!(r#"{{"version":"{version}","value":{value}}}"#));
+            command
+                .arg(redis_key(shape, row.id))
+                .arg(format!(r#"{{"version":"{version}","value":{value}}}"#));
         }
         redis.each::<()>(&command)?;
     }

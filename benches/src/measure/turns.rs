@@ -18,7 +18,8 @@ pub fn in_turns<const N: usize>(
     for at in (0..N).cycle().take(N * rounds) {
         samples[at].1.push(sample(at)?);
     }
-    Ok(samples.map(|(subject, samples)| { let value = median(samples);
+    Ok(samples.map(|(subject, samples)| {
+        let value = median(samples);
         Figure { measure: measure.into(), subject: subject.into(), value, unit: unit.into() }
     }))
 }

@@ -81,8 +81,10 @@ fn text(
         let table = table(HEADINGS, partitions.iter().map(cells));
         text.extend(table.lines().flat_map(|line| ["  ", line, "\n"]));
     }
-    for why in why_not_direct { text += &format!("  No direct writes: {}\n", printable::line(why)); }
-let mut reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for why in why_not_direct {
+        text += &format!("  No direct writes: {}\n", printable::line(why));
+    }
+    let mut reasons: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for one in partitions {
         if let Some(why) = &one.why {
             reasons.entry((&one.topic, why)).or_default().push(one.partition.to_string());

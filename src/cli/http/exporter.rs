@@ -26,7 +26,7 @@ impl Exporter {
         describe_counter!("ifnewer_records_total", "What became of the records' changes.");
         describe_counter!("ifnewer_live_records_total", "The same, of live partitions only.");
         describe_counter!("ifnewer_writes_total", "Writes of keys, by their way into Redis.");
-describe_counter!("ifnewer_retries_total", "Requests that failed and are tried again.");
+        describe_counter!("ifnewer_retries_total", "Requests that failed and are tried again.");
         describe_counter!("ifnewer_rewinds_total", "Partitions read again as Redis lost writes.");
         describe_counter!("ifnewer_dead_letters_total", "Dead letters that Kafka has confirmed.");
         describe_histogram!("ifnewer_source_delay_seconds", "From a change until Redis had it.");

@@ -14,7 +14,7 @@ pub(crate) const FETCH_BYTES: &str = "2097152";
 pub(crate) type Properties = BTreeMap<String, String>;
 
 /// Users may override these.
-const DEFAULTS: [(&str, &str); 12] = [
+const DEFAULTS: [(&str, &str); 13] = [
     ("client.id", "ifnewer"),
     ("allow.auto.create.topics", "false"),
     ("check.crcs", "true"),
@@ -22,6 +22,8 @@ const DEFAULTS: [(&str, &str); 12] = [
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "10000"),
     ("group.protocol", "classic"),
+    // With the default, a client whose brokers were all down may never answer an admin request again.
+    ("metadata.recovery.strategy", "none"),
     // Memory: what is prefetched, and one more reply. `FetchSize` keeps compressed replies smaller.
     ("queued.max.messages.kbytes", "8192"),
     ("queued.min.messages", "16384"),

@@ -133,7 +133,7 @@ impl Audit<'_> {
         let view = self.pipeline.view();
         let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
         let ranges = ranges.watching_gaps(topic_snapshot.compacted_logs());
-ranges.trust_order();
+        ranges.trust_order();
         if view.projection.folds && self.has_other_logs(topic_snapshot).await? {
             // The first event of a key in this topic may not be the key's first event.
             ranges.distrust_beginnings();
@@ -149,26 +149,33 @@ ranges.trust_order();
         ranges.feed(feed, &pace).await?;
         let spill = std::mem::take(&mut *lock(&spill));
         // Compaction removes a key's earlier records together. So a gap hides nothing from a key whose
-// earlier record was read, unless compaction has run during the reading.
-let has_gaps = spill.partitions.values().any(|partition| partition.unread_gap().is_some());
-let may_have_changed = has_gaps && spill.has_merges && !topic_snapshot.compacted_logs().is_empty();
-if !may_have_changed || self.count_records(topic_snapshot).await? == spill.records {
-for partition in spill.partitions.values() {
-let gap = partition.unread_gap().map(|gap| UnreadGap { before: partition.start, ..gap });
-partition.set_unread_gap(gap);
-}
-}
-Ok(spill)
-}
+        // earlier record was read, unless compaction has run during the reading.
+        let has_gaps = spill.partitions.values().any(|partition| partition.unread_gap().is_some());
+        let may_have_changed =
+            has_gaps && spill.has_merges && !topic_snapshot.compacted_logs().is_empty();
+        if !may_have_changed || self.count_records(topic_snapshot).await? == spill.records {
+            for partition in spill.partitions.values() {
+                let gap =
+                    partition.unread_gap().map(|gap| UnreadGap { before: partition.start, ..gap });
+                partition.set_unread_gap(gap);
+            }
+        }
+        Ok(spill)
+    }
 
-async fn count_records(&self, topic_snapshot: &TopicSnapshot) -> Result<u64> {
-let mut count = 0;
-let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
-ranges.for_each(async |_, _| { count += 1; Ok(()) }).await?;
-Ok(count)
-}
+    async fn count_records(&self, topic_snapshot: &TopicSnapshot) -> Result<u64> {
+        let mut count = 0;
+        let ranges = RangeReader::whole(self.kafka, &topic_snapshot.partition_ranges)?;
+        ranges
+            .for_each(async |_, _| {
+                count += 1;
+                Ok(())
+            })
+            .await?;
+        Ok(count)
+    }
 
-/// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
+    /// Whether the keys have had records from elsewhere, such as an earlier topic of the same name.
     async fn has_other_logs(&self, topic_snapshot: &TopicSnapshot) -> Result<bool> {
         let known: Vec<_> = topic_snapshot
             .partition_ranges

@@ -38,7 +38,9 @@ pub(crate) struct Spill {
     pub truncates: Vec<(Arc<Partition>, usize, Truncate)>,
     /// The bad records of each record key, by its hash.
     pub missed: HashMap<u64, Vec<ChangeVersion>>,
-    pub records: u64, pub bad_records: u64, pub has_merges: bool,
+    pub records: u64,
+    pub bad_records: u64,
+    pub has_merges: bool,
     /// The changes' versions are numbers.
     pub is_by_number: bool,
 }
@@ -66,7 +68,8 @@ impl Spilled<'_> {
         };
         let Self { keyspace, expires_at_ms, table, needs_predecessor, .. } = *self;
         Some(Item {
-            follows_row: false, home: None,
+            follows_row: false,
+            home: None,
             kind: *KINDS.get(self.kind)?,
             keyspace,
             version,
@@ -102,7 +105,7 @@ impl Spill {
 
     fn add(&mut self, batch: &Batch<'_>) -> Result<()> {
         self.records += batch.summary.records;
-for fault in &batch.faults {
+        for fault in &batch.faults {
             self.bad_records += 1;
             if let Some(hash) = fault.record.key_hash {
                 self.missed.entry(hash).or_default().push(fault.place());
@@ -116,7 +119,7 @@ for fault in &batch.faults {
             }
             let Some(kind) = KINDS.iter().position(|&kind| kind == item.kind) else { continue };
             self.has_merges |= item.is_merge();
-self.is_by_number = matches!(item.version, Version::Number(_));
+            self.is_by_number = matches!(item.version, Version::Number(_));
             let origin = Version::Change(item.origin);
             let version = item.version.to_string();
             let origin = if origin == item.version { String::new() } else { origin.to_string() };

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ifnewer_connectors::{Merge, SnapshotEdge};
-use ifnewer_store::{ChangeVersion, Condition, Number, Position, Version, Write};
 use ifnewer_store::consumer::Partitioning;
+use ifnewer_store::{ChangeVersion, Condition, Number, Position, Version, Write};
 
 use super::owned_record::OwnedRecord;
 use crate::view::metadata::floor::Floor;
@@ -83,7 +83,7 @@ pub(crate) struct Item {
     pub origin: ChangeVersion,
     pub expires_at_ms: Option<i64>,
     /// The partitioning under which its record lies in its key's home, if it does.
-pub home: Option<Partitioning>,
+    pub home: Option<Partitioning>,
     /// A hash of the name of its table, if the record has one.
     pub table: Option<NonZero<u32>>,
     /// A delete whose version is a number that should rise in the order of `origin`.
@@ -179,7 +179,9 @@ impl Item {
             writer: None,
             evicts: false,
             ttl,
-            fence: tombstone_ttl, condition, home: self.home,
+            fence: tombstone_ttl,
+            condition,
+            home: self.home,
         }
     }
 }

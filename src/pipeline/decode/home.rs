@@ -25,7 +25,11 @@ pub(crate) struct Homes {
 impl Homes {
     pub(crate) fn of(topic: &Topic, key_is_id: bool) -> Self {
         let partitions = topic.partition_count().cast_unsigned();
-        Self { partitions, seed: xxh3_64_with_seed(topic.id.as_bytes(), partitions.into()), key_is_id }
+        Self {
+            partitions,
+            seed: xxh3_64_with_seed(topic.id.as_bytes(), partitions.into()),
+            key_is_id,
+        }
     }
 
     /// Returns the partitioning under which the record of `id` is at home, if it is.
@@ -45,8 +49,12 @@ impl Homes {
     fn encoding(&self, key: &[u8], id: &str) -> Option<u64> {
         // A schema spells each id in one way. Its id has four bytes, or eight that begin with zeros.
         match key {
-            [0, 0, 0, 0, 0, ..] if self.key_is_id && key.len() > 9 => Some(xxh3_64_with_seed(&key[..9], self.seed)),
-            [0, _, _, _, _, _, ..] if self.key_is_id && key[1..5] != [0; 4] => Some(xxh3_64_with_seed(&key[..5], self.seed)),
+            [0, 0, 0, 0, 0, ..] if self.key_is_id && key.len() > 9 => {
+                Some(xxh3_64_with_seed(&key[..9], self.seed))
+            }
+            [0, _, _, _, _, _, ..] if self.key_is_id && key[1..5] != [0; 4] => {
+                Some(xxh3_64_with_seed(&key[..5], self.seed))
+            }
             _ => self.text_around(key, id),
         }
     }
@@ -78,8 +86,13 @@ mod tests {
     #[test]
     fn the_home_is_that_of_the_java_producer() {
         // Kafka's own tests give these hashes.
-        for (key, hash) in [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)] {
-            assert_eq!(home_partition(key.as_bytes(), 1000), (hash & i32::MAX).cast_unsigned() % 1000);
+        for (key, hash) in
+            [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)]
+        {
+            assert_eq!(
+                home_partition(key.as_bytes(), 1000),
+                (hash & i32::MAX).cast_unsigned() % 1000
+            );
         }
     }
 

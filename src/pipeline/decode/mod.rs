@@ -15,6 +15,7 @@ use ifnewer_connectors::{Action, Connector, DecodeError, Mapping, Record};
 use rayon::prelude::*;
 
 use self::chunk::{BadRecord, Chunk, Decoded, Role};
+use self::home::Homes;
 use self::owned_record::OwnedRecord;
 use self::shaping::Shaping;
 use crate::config::projection::OnError;
@@ -22,7 +23,6 @@ use crate::projection::Projection;
 use crate::view::metadata::known_schema::{KnownSchema, SchemaNews};
 use crate::view::partition::{Partition, Pass};
 use crate::view::topic::Topic;
-use self::home::Homes;
 
 /// Fewer records than this are not worth another thread.
 const MIN_SHARE: usize = 64;
@@ -120,12 +120,12 @@ impl Worker {
         let mut chunk = Chunk::default();
         let mut topic: Option<&Arc<Topic>> = None;
         let mut schemas = Vec::new();
-let mut homes = Homes::default();
+        let mut homes = Homes::default();
         for (partition, incoming) in records {
             if topic.is_none_or(|topic| !Arc::ptr_eq(topic, &partition.topic)) {
                 topic = Some(&partition.topic);
                 homes = Homes::of(&partition.topic, self.connector.key_is_id());
-schemas.clear();
+                schemas.clear();
                 schemas.extend(partition.topic.outputs.iter().map(|output| output.schema.get()));
             }
             let record = incoming.record(partition);
@@ -144,12 +144,14 @@ schemas.clear();
     fn decode_one(
         &mut self,
         partition: &Partition,
-        schemas: &[Arc<KnownSchema>], homes: &Homes,
+        schemas: &[Arc<KnownSchema>],
+        homes: &Homes,
         record: &Record<'_>,
         chunk: &mut Chunk,
     ) -> Result<Decoded, String> {
         let Self { projection, connector, mappings } = self;
-        let mut shaping = Shaping { projection, partition, record, schemas, homes, news: Vec::new() };
+        let mut shaping =
+            Shaping { projection, partition, record, schemas, homes, news: Vec::new() };
         let first = chunk.items.len();
         let text_len = chunk.text.len();
         let mut role = Role::Other;

@@ -8,17 +8,18 @@ use ifnewer_connectors::{Action, Change, Database, DecodeError, Mapped, Mapping,
 use ifnewer_store::{ChangeVersion, Position, Version};
 
 use super::chunk::{Chunk, Item, Kind, Placed};
+use super::home::Homes;
 use super::{attribute, limits};
 use crate::projection::Projection;
 use crate::runtime::clock::now_ms;
 use crate::view::metadata::known_schema::{KnownSchema, SchemaNews, shared_truncate};
 use crate::view::partition::{Partition, Pass};
-use super::home::Homes;
 
 pub(crate) struct Shaping<'a> {
     pub projection: &'a Projection,
     pub partition: &'a Partition,
-    pub record: &'a Record<'a>, pub homes: &'a Homes,
+    pub record: &'a Record<'a>,
+    pub homes: &'a Homes,
     /// What is known of each key version of the topic, and what the record adds to that.
     pub schemas: &'a [Arc<KnownSchema>],
     pub news: Vec<SchemaNews>,
@@ -164,8 +165,11 @@ impl Shaping<'_> {
             version,
             origin,
             expires_at_ms,
-            home: match version { Version::Change(_) => self.homes.partitioning(record, change.id), Version::Number(_) => None },
-table: table_hash(change.table),
+            home: match version {
+                Version::Change(_) => self.homes.partitioning(record, change.id),
+                Version::Number(_) => None,
+            },
+            table: table_hash(change.table),
             follows_origin,
             needs_predecessor,
             needs_free_id: change.needs_free_id,

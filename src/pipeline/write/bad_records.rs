@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures_util::future::{BoxFuture, join_all};
-use ifnewer_store::Conflict;
 use ifnewer_store::ChangeVersion;
+use ifnewer_store::Conflict;
 
 use super::holding;
 use crate::pipeline::Pipeline;
@@ -151,27 +151,36 @@ pub(crate) fn stop(
          it with: ifnewer skip {name} --topic {topic} --partition {number} --offset {offset} \
          --yes{other_way}"
     ));
-    let other_row = match refusal { Refusal::SharedId(_, origin) => Some(**origin), _ => None };
-let metadata = pipeline.view().metadata().clone();
-tokio::spawn(await_way_on(metadata, Arc::downgrade(partition), offset, other_row));
+    let other_row = match refusal {
+        Refusal::SharedId(_, origin) => Some(**origin),
+        _ => None,
+    };
+    let metadata = pipeline.view().metadata().clone();
+    tokio::spawn(await_way_on(metadata, Arc::downgrade(partition), offset, other_row));
 }
 
 /// Lets the partition resume once its record may be skipped. It also does so once the `other_row`
 /// that was in the record's way turns out to be truncated, which another partition may say later.
-async fn await_way_on(metadata: Metadata, partition: std::sync::Weak<Partition>, offset: u64, other_row: Option<ChangeVersion>) {
-loop {
-tokio::time::sleep(SKIP_POLL).await;
-let Some(partition) = partition.upgrade() else { return };
-let is_free = other_row.is_some_and(|origin| is_truncated(&partition.topic, &origin));
-if is_free || metadata.may_skip(&partition, offset).await.unwrap_or(false) {
-partition.apply(PartitionEvent::AllowResume);
-return;
-}
-}
+async fn await_way_on(
+    metadata: Metadata,
+    partition: std::sync::Weak<Partition>,
+    offset: u64,
+    other_row: Option<ChangeVersion>,
+) {
+    loop {
+        tokio::time::sleep(SKIP_POLL).await;
+        let Some(partition) = partition.upgrade() else { return };
+        let is_free = other_row.is_some_and(|origin| is_truncated(&partition.topic, &origin));
+        if is_free || metadata.may_skip(&partition, offset).await.unwrap_or(false) {
+            partition.apply(PartitionEvent::AllowResume);
+            return;
+        }
+    }
 }
 
 fn is_truncated(topic: &Topic, origin: &ChangeVersion) -> bool {
-// A TRUNCATE removes nothing where several tables feed the entity.
-let has_one_table = topic.written().all(|(_, output)| !output.schema.get().has_several_tables());
-has_one_table && topic.has_floor(|floor| floor.truncate.is_some_and(|it| it.covers(origin)))
+    // A TRUNCATE removes nothing where several tables feed the entity.
+    let has_one_table =
+        topic.written().all(|(_, output)| !output.schema.get().has_several_tables());
+    has_one_table && topic.has_floor(|floor| floor.truncate.is_some_and(|it| it.covers(origin)))
 }

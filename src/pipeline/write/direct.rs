@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use ifnewer_store::Keyspace;
-use ifnewer_store::consumer::{DirectObstacle, DirectResult, DirectTarget, DirectWriter, Partitioning};
+use ifnewer_store::consumer::{
+    DirectObstacle, DirectResult, DirectTarget, DirectWriter, Partitioning,
+};
 use tokio::time::Instant;
 
 use super::row_writer::RowWriter;
@@ -74,7 +76,10 @@ impl DirectPath {
         let projection = &view.projection;
         let writer = Arc::new(DirectWriter::new(projection.identity.checkpoint_name(group)));
         let state = Mutex::new(State { next_scan: Some(Instant::now()), ..State::default() });
-        projection.why_never_direct().is_none().then(|| Arc::new(Self { writer, fewest_rows, state }))
+        projection
+            .why_never_direct()
+            .is_none()
+            .then(|| Arc::new(Self { writer, fewest_rows, state }))
     }
 
     /// `steps` are those whose writes need no stored value.
@@ -82,10 +87,18 @@ impl DirectPath {
         let mut shares: Vec<Share<'a>> = Vec::new();
         for step in steps {
             let keyspace = step.keyspace();
-            let at = shares.iter().rposition(|it| std::ptr::eq(it.keyspace, keyspace)).unwrap_or_else(|| {
-                shares.push(Share { topic: &step.partition.topic, keyspace, bytes: 0, homes: Vec::new() });
-                shares.len() - 1
-            });
+            let at = shares
+                .iter()
+                .rposition(|it| std::ptr::eq(it.keyspace, keyspace))
+                .unwrap_or_else(|| {
+                    shares.push(Share {
+                        topic: &step.partition.topic,
+                        keyspace,
+                        bytes: 0,
+                        homes: Vec::new(),
+                    });
+                    shares.len() - 1
+                });
             shares[at].bytes += step.value.len();
             shares[at].homes.push(step.item.home);
         }
@@ -100,20 +113,31 @@ impl DirectPath {
                 continue;
             };
             let logs = (0..share.topic.partition_count()).map(|it| share.topic.log(it)).collect();
-            offer.targets.push(DirectTarget { keyspace: share.keyspace.clone(), partitioning, logs });
+            offer.targets.push(DirectTarget {
+                keyspace: share.keyspace.clone(),
+                partitioning,
+                logs,
+            });
             offer.topics.push(share.topic);
         }
         offer
     }
 
     /// Notes what has kept each target of `offer` from skipping the guard.
-    pub(super) fn follow_up(self: &Arc<Self>, writer: &RowWriter, offer: Offer<'_>, results: Vec<DirectResult>) {
+    pub(super) fn follow_up(
+        self: &Arc<Self>,
+        writer: &RowWriter,
+        offer: Offer<'_>,
+        results: Vec<DirectResult>,
+    ) {
         for ((target, topic), result) in offer.targets.into_iter().zip(offer.topics).zip(results) {
             topic.set_why_not_direct(result.as_ref().err().map(ToString::to_string));
             match result {
                 Ok(_) => {}
                 Err(DirectObstacle::Unknown) => self.scan_if_rested(writer, target, topic),
-                Err(DirectObstacle::FirstRelease | DirectObstacle::OtherServer) => self.rest(target.keyspace, SHORT_REST),
+                Err(DirectObstacle::FirstRelease | DirectObstacle::OtherServer) => {
+                    self.rest(target.keyspace, SHORT_REST)
+                }
                 Err(_) => self.rest(target.keyspace, LONG_REST),
             }
         }
@@ -123,19 +147,24 @@ impl DirectPath {
         lock(&self.state).resting.insert(keyspace, Instant::now() + duration);
     }
 
-    fn scan_if_rested(self: &Arc<Self>, writer: &RowWriter, target: DirectTarget, topic: &Arc<Topic>) {
+    fn scan_if_rested(
+        self: &Arc<Self>,
+        writer: &RowWriter,
+        target: DirectTarget,
+        topic: &Arc<Topic>,
+    ) {
         let mut state = lock(&self.state);
         if state.next_scan.take_if(|next| *next <= Instant::now()).is_none() {
             return;
         }
         // The task must not keep the path alive, because dropping the path ends the scan.
-let (path, direct) = (Arc::downgrade(self), self.writer.clone());
-let (writer, topic) = (writer.clone(), topic.clone());
+        let (path, direct) = (Arc::downgrade(self), self.writer.clone());
+        let (writer, topic) = (writer.clone(), topic.clone());
         state.scan = Some(Task::spawn(async move {
             let began = Instant::now();
             let keyspace = target.keyspace.clone();
             let result = scan_for_watermarks(&writer, &direct, target).await;
-let Some(path) = path.upgrade() else { return Ok(()) };
+            let Some(path) = path.upgrade() else { return Ok(()) };
             let rest = REST_PER_SCAN * began.elapsed();
             match result {
                 Ok(()) => topic.set_why_not_direct(None),
@@ -148,5 +177,4 @@ let Some(path) = path.upgrade() else { return Ok(()) };
             Ok(())
         }));
     }
-
-    }
+}

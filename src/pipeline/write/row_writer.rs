@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use ifnewer_store::consumer::{DirectResult, DirectTarget, DirectWriter};
 use ifnewer_store::{Conflict, Outcome, Write};
 use tokio::time::Instant;
-use ifnewer_store::consumer::{DirectResult, DirectTarget, DirectWriter};
 
 use crate::pipeline::meter::Meter;
+use crate::pipeline::resolve::repeats::{impossible_version, probe};
 use crate::runtime::retry::retry_while_unavailable;
 use crate::view::View;
-use crate::pipeline::resolve::repeats::{impossible_version, probe};
 
 /// The outcome of each write.
 type Outcomes = Vec<Result<Outcome, Conflict>>;
@@ -54,8 +54,10 @@ impl RowWriter {
 
     /// Sends the writes, and waits for as long as Redis is unavailable.
     pub(crate) async fn write(&self, writes: &[Write<'_>]) -> Result<Outcomes> {
-        if self.is_dry_run() { return Ok(vec![Ok(Outcome::Written); writes.len()]); }
-self.send(writes, || self.view.store.write(writes)).await
+        if self.is_dry_run() {
+            return Ok(vec![Ok(Outcome::Written); writes.len()]);
+        }
+        self.send(writes, || self.view.store.write(writes)).await
     }
 
     /// Like [`Self::write`], but it fails at once if Redis is unavailable.
@@ -67,27 +69,41 @@ self.send(writes, || self.view.store.write(writes)).await
     }
 
     /// Like [`Self::write`], for a batch of records, and it measures the time. It also invalidates
-/// the applications' copies of the `repeats`, which another writer has stored.
-pub(crate) async fn write_batch(
-&self, writes: &[Write<'_>], repeats: &[&str], direct: Option<(&DirectWriter, &[DirectTarget])>, meter: &Meter,
-) -> Result<(Outcomes, Vec<DirectResult>)> {
-if self.is_dry_run() { return Ok((self.write(writes).await?, Vec::new())); }
-let store = &self.view.store;
-self.send(writes, || meter.time_redis(store.write_records(writes, repeats, direct))).await
-}
+    /// the applications' copies of the `repeats`, which another writer has stored.
+    pub(crate) async fn write_batch(
+        &self,
+        writes: &[Write<'_>],
+        repeats: &[&str],
+        direct: Option<(&DirectWriter, &[DirectTarget])>,
+        meter: &Meter,
+    ) -> Result<(Outcomes, Vec<DirectResult>)> {
+        if self.is_dry_run() {
+            return Ok((self.write(writes).await?, Vec::new()));
+        }
+        let store = &self.view.store;
+        self.send(writes, || meter.time_redis(store.write_records(writes, repeats, direct))).await
+    }
 
-/// Returns those of `keys` that hold no other program's data. Only the guard tells every kind of
-/// such data from an empty key, so it is asked with a write that it always refuses.
-pub(crate) async fn without_foreign_data<'k>(&self, keys: Vec<&'k str>) -> Result<Vec<&'k str>> {
-let impossible = impossible_version();
-let probes: Vec<_> = keys.iter().map(|key| probe(key, &impossible)).collect();
-let outcomes = keys.iter().zip(self.write(&probes).await?);
-Ok(outcomes.filter(|(_, outcome)| *outcome != Err(Conflict::Foreign)).map(|(key, _)| *key).collect())
-}
+    /// Returns those of `keys` that hold no other program's data. Only the guard tells every kind of
+    /// such data from an empty key, so it is asked with a write that it always refuses.
+    pub(crate) async fn without_foreign_data<'k>(
+        &self,
+        keys: Vec<&'k str>,
+    ) -> Result<Vec<&'k str>> {
+        let impossible = impossible_version();
+        let probes: Vec<_> = keys.iter().map(|key| probe(key, &impossible)).collect();
+        let outcomes = keys.iter().zip(self.write(&probes).await?);
+        Ok(outcomes
+            .filter(|(_, outcome)| *outcome != Err(Conflict::Foreign))
+            .map(|(key, _)| *key)
+            .collect())
+    }
 
-async fn send<T, F>(&self, writes: &[Write<'_>], request: impl Fn() -> F) -> Result<T>
-where F: Future<Output = Result<T, ifnewer_store::Error>>, {
-let sending = async { Ok(retry_while_unavailable(None, request).await?) };
+    async fn send<T, F>(&self, writes: &[Write<'_>], request: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, ifnewer_store::Error>>,
+    {
+        let sending = async { Ok(retry_while_unavailable(None, request).await?) };
         // A late delete cannot bring a row back.
         if self.deadline.is_some() && writes.iter().any(|write| write.value.is_some()) {
             return self.in_time(sending).await;

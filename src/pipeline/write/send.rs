@@ -72,13 +72,18 @@ async fn send_stage(
     });
     let writes: Vec<_> = probes.chain(writes).collect();
     // A probe must reach its key before the write does.
-let path = pipeline.direct_path.as_ref().filter(|_| probed.is_empty());
-let whole = targets.iter().filter(|target| target.condition == Condition::Newer);
-let offer = path.map(|path| path.offer(whole.map(|target| &batch.steps[target.step]))).unwrap_or_default();
-let direct = path.map(|path| (&*path.writer, &offer.targets[..]));
-let (outcomes, results) = pipeline.writer.write_batch(&writes, repeats, direct, &pipeline.meter).await?;
-pipeline.meter.add_writes(targets.len(), results.iter().flatten().sum());
-if let Some(path) = path { path.follow_up(&pipeline.writer, offer, results); }
+    let path = pipeline.direct_path.as_ref().filter(|_| probed.is_empty());
+    let whole = targets.iter().filter(|target| target.condition == Condition::Newer);
+    let offer = path
+        .map(|path| path.offer(whole.map(|target| &batch.steps[target.step])))
+        .unwrap_or_default();
+    let direct = path.map(|path| (&*path.writer, &offer.targets[..]));
+    let (outcomes, results) =
+        pipeline.writer.write_batch(&writes, repeats, direct, &pipeline.meter).await?;
+    pipeline.meter.add_writes(targets.len(), results.iter().flatten().sum());
+    if let Some(path) = path {
+        path.follow_up(&pipeline.writer, offer, results);
+    }
     pipeline.expiring_keys.note(&writes[probed.len()..], &outcomes[probed.len()..]);
     let mut outcomes = outcomes.into_iter();
     for (target, outcome) in probed.iter().zip(&mut outcomes) {

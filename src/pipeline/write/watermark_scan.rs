@@ -18,8 +18,14 @@ const FOREIGN: &str = "some of its keys hold data that this projection did not w
 
 /// An error says why the keyspace cannot have watermarks. Without one they may still be unknown, as
 /// when another consumer is scanning or Redis was away.
-pub(super) async fn scan_for_watermarks(writer: &RowWriter, direct: &DirectWriter, target: DirectTarget) -> Result<()> {
-    let is_passing = |error: &anyhow::Error| error.downcast_ref::<ifnewer_store::Error>().is_some_and(|it| it.may_pass());
+pub(super) async fn scan_for_watermarks(
+    writer: &RowWriter,
+    direct: &DirectWriter,
+    target: DirectTarget,
+) -> Result<()> {
+    let is_passing = |error: &anyhow::Error| {
+        error.downcast_ref::<ifnewer_store::Error>().is_some_and(|it| it.may_pass())
+    };
     match scan(writer, direct, target).await {
         Err(error) if is_passing(&error) => Ok(()),
         result => result,
@@ -35,7 +41,10 @@ async fn scan(writer: &RowWriter, direct: &DirectWriter, target: DirectTarget) -
     }
     // An application's copies raise no watermark.
     for (number, known) in view.store.key_versions(keyspace).await?.range(..keyspace.version()) {
-        ensure!(known.retired_ms.is_some(), "applications may copy rows from key version {number}, until it is retired");
+        ensure!(
+            known.retired_ms.is_some(),
+            "applications may copy rows from key version {number}, until it is retired"
+        );
     }
     let attributes = view.metadata().attributes(&view.projection, keyspace).await?;
     let Some(pending) = direct.begin_scan(&view.store, target).await? else { return Ok(()) };

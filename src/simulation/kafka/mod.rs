@@ -27,7 +27,8 @@ const MAX_PARTITIONS: usize = 5;
 pub(super) struct Settings {
     pub partitions: usize,
     pub is_compacted: bool,
-    pub has_topic_ids: bool, pub has_own_partitioner: bool,
+    pub has_topic_ids: bool,
+    pub has_own_partitioner: bool,
     pub rebalances_eagerly: bool,
 }
 
@@ -115,7 +116,10 @@ impl Cluster {
         let mut group = Group::default();
         group.is_eager = settings.rebalances_eagerly;
         let broker = Broker {
-            topic: Topic { has_own_partitioner: settings.has_own_partitioner, ..Topic::new(settings.partitions) },
+            topic: Topic {
+                has_own_partitioner: settings.has_own_partitioner,
+                ..Topic::new(settings.partitions)
+            },
             network: Network::HEALTHY,
             settings,
             group,

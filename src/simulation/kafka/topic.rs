@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::simulation::debezium::Outgoing;
 use crate::pipeline::decode::home::home_partition;
 use crate::simulation::database::Id;
+use crate::simulation::debezium::Outgoing;
 
 pub(in crate::simulation) const TOPIC: &str = "shop.public.items";
 
@@ -64,8 +64,8 @@ pub(in crate::simulation) struct Topic {
     pub deleted_logs: Vec<Log>,
     /// How often it was deleted and created again.
     pub incarnation: u32,
-/// The producer does not use Kafka's default partitioner.
-pub has_own_partitioner: bool,
+    /// The producer does not use Kafka's default partitioner.
+    pub has_own_partitioner: bool,
 }
 
 impl Topic {

@@ -222,11 +222,14 @@ impl View {
         }
         let fates = self.fates(group, keyspaces, &self.samples(keyspaces).await?).await?;
         let mut positions = BTreeSet::new();
-for (index, (fates, keyspace)) in fates.iter().zip(keyspaces).enumerate() {
-// A consumer may just have noticed them too.
-let is_being_restored = fates.contains(&Fate::Unconfirmed) && Floor::read(self.metadata(), keyspace).await?.repair.is_due();
-if is_being_restored || fates.contains(&Fate::Vanished) { positions.insert(index); }
-}
-Ok(positions)
+        for (index, (fates, keyspace)) in fates.iter().zip(keyspaces).enumerate() {
+            // A consumer may just have noticed them too.
+            let is_being_restored = fates.contains(&Fate::Unconfirmed)
+                && Floor::read(self.metadata(), keyspace).await?.repair.is_due();
+            if is_being_restored || fates.contains(&Fate::Vanished) {
+                positions.insert(index);
+            }
+        }
+        Ok(positions)
     }
 }

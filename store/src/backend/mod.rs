@@ -7,9 +7,9 @@ mod transaction;
 pub(crate) mod watched;
 
 pub use self::checkpoint::{Checkpoint, Claim};
-pub(crate) use self::transaction::Transaction;
 use self::memory::Memory;
 use self::redis::Redis;
+pub(crate) use self::transaction::Transaction;
 
 pub(crate) enum Backend {
     Redis(Box<Redis>),

@@ -33,10 +33,11 @@ impl Transaction {
         match backend {
             Backend::Redis(redis) => {
                 let known = self.connection.take();
-                let mut connection = match TransactionConnection::reuse_or_open(redis, known).await? {
-                    Ok(connection) => connection,
-                    Err(obstacle) => return Ok(Err(obstacle)),
-                };
+                let mut connection =
+                    match TransactionConnection::reuse_or_open(redis, known).await? {
+                        Ok(connection) => connection,
+                        Err(obstacle) => return Ok(Err(obstacle)),
+                    };
                 let watched = connection.watch(keys, group, logs).await;
                 self.conclude(backend, connection, watched).await
             }
@@ -106,7 +107,9 @@ impl Transaction {
         raises: Vec<Raise>,
     ) -> Result<bool, Error> {
         match backend {
-            Backend::Redis(redis) => transaction::replace_header(redis, key, headers, &raises).await,
+            Backend::Redis(redis) => {
+                transaction::replace_header(redis, key, headers, &raises).await
+            }
             Backend::Memory(Memory::Local(_)) => Ok(false),
             #[cfg(feature = "simulation")]
             Backend::Memory(Memory::Simulated(connection)) => {

@@ -104,12 +104,16 @@ pub(crate) struct Raise {
 impl Raise {
     /// Appends the keys that `raise.lua` takes.
     pub(crate) fn push_keys(raises: &[Self], command: &mut Cmd) {
-        for raise in raises { command.arg(&raise.key); }
+        for raise in raises {
+            command.arg(&raise.key);
+        }
     }
 
     /// Appends the other arguments that it takes.
     pub(crate) fn push_arguments(raises: &[Self], command: &mut Cmd) {
-        for raise in raises { command.arg(raise.watermark.to_string()).arg(&raise.unless); }
+        for raise in raises {
+            command.arg(raise.watermark.to_string()).arg(&raise.unless);
+        }
         command.arg(raises.len());
     }
 }

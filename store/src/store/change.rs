@@ -5,13 +5,13 @@ use std::time::Duration;
 use serde_json::value::RawValue;
 
 use super::Store;
+use super::direct::{DirectResult, DirectWriter};
 use crate::backend::Backend;
 use crate::backend::redis::{bulk, guard, operation};
 use crate::error::Each;
 use crate::protocol::operation::{CacheOperation, Done};
-use crate::{Conflict, Error, Layout, Outcome, Version, Write};
-use super::direct::{DirectResult, DirectWriter};
 use crate::protocol::watermark::DirectTarget;
+use crate::{Conflict, Error, Layout, Outcome, Version, Write};
 
 /// How long a batch that has failed waits to announce what may have landed.
 const ANNOUNCE_TIMEOUT: Duration = Duration::from_millis(250);
@@ -90,18 +90,22 @@ impl Store {
     /// Applies values and tombstones together. Writes to one key apply in the order given.
     pub async fn write(&self, writes: &[Write<'_>]) -> Each<Outcome> {
         Ok(self.write_records(writes, &[], None).await?.0)
-}
+    }
 
-/// As [`Self::write`], and the batch's message also names the keys `others`. With `direct`, the
-/// writes must have distinct keys, and each target has a result.
-#[doc(hidden)]
-pub async fn write_records(&self, writes: &[Write<'_>], others: &[&str], direct: Option<Direct<'_>>)
--> Result<(Vec<Result<Outcome, Conflict>>, Vec<DirectResult>), Error> {
-let applied = self.change_rows(RowChange::Write { writes, others, direct }).await?;
-Ok((applied.outcomes, applied.direct))
-}
+    /// As [`Self::write`], and the batch's message also names the keys `others`. With `direct`, the
+    /// writes must have distinct keys, and each target has a result.
+    #[doc(hidden)]
+    pub async fn write_records(
+        &self,
+        writes: &[Write<'_>],
+        others: &[&str],
+        direct: Option<Direct<'_>>,
+    ) -> Result<(Vec<Result<Outcome, Conflict>>, Vec<DirectResult>), Error> {
+        let applied = self.change_rows(RowChange::Write { writes, others, direct }).await?;
+        Ok((applied.outcomes, applied.direct))
+    }
 
-/// Drops each key's value or tombstone, and keeps its version for `fence`, so that a cache loads
+    /// Drops each key's value or tombstone, and keeps its version for `fence`, so that a cache loads
     /// it again and takes nothing older. It says whether there was a version. Only for
     /// [`crate::Layout::Entry`].
     pub async fn evict(&self, keys: &[&str], fence: Duration) -> Each<bool> {
@@ -134,7 +138,8 @@ Ok((applied.outcomes, applied.direct))
     /// Applies `change`, and invalidates the local copies of the rows that it has changed.
     async fn change_rows(&self, change: RowChange<'_>) -> Result<Applied, Error> {
         let Some(publisher) = &self.publisher else { return self.apply(change, None).await };
-        if let RowChange::Write { writes: [write], others: [], direct: None | Some((_, [])) } = change
+        if let RowChange::Write { writes: [write], others: [], direct: None | Some((_, [])) } =
+            change
             && self.layout == Layout::Entry
             && matches!(*self.backend, Backend::Redis(_))
         {
@@ -159,23 +164,43 @@ Ok((applied.outcomes, applied.direct))
         applied
     }
 
-    async fn guard(&self, writes: &[Write<'_>], invalidation: Option<(&str, &str)>) -> Each<Outcome> {
-let finder = self.keyspace_finder.as_ref();
-match &*self.backend {
-Backend::Redis(redis) => guard::write(redis, self.layout, writes, invalidation, finder).await,
-Backend::Memory(memory) => memory.write(self.layout, writes, finder).await,
-}
-}
+    async fn guard(
+        &self,
+        writes: &[Write<'_>],
+        invalidation: Option<(&str, &str)>,
+    ) -> Each<Outcome> {
+        let finder = self.keyspace_finder.as_ref();
+        match &*self.backend {
+            Backend::Redis(redis) => {
+                guard::write(redis, self.layout, writes, invalidation, finder).await
+            }
+            Backend::Memory(memory) => memory.write(self.layout, writes, finder).await,
+        }
+    }
 
-/// Sends the guard those of `writes` that are not written yet, and returns the outcomes of all.
-async fn guard_the_rest(&self, writes: &[Write<'_>], is_written: &[bool], invalidation: Option<(&str, &str)>) -> Each<Outcome> {
-if !is_written.contains(&true) { return self.guard(writes, invalidation).await; }
-let (indexes, rest): (Vec<_>, Vec<_>) = writes.iter().enumerate().filter(|(index, _)| !is_written[*index]).map(|(index, write)| (index, *write)).unzip();
-let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
-let guarded = self.guard(&rest, None).await.map_err(Error::after_a_write)?;
-for (index, outcome) in indexes.into_iter().zip(guarded) { outcomes[index] = outcome; }
-Ok(outcomes)
-}
+    /// Sends the guard those of `writes` that are not written yet, and returns the outcomes of all.
+    async fn guard_the_rest(
+        &self,
+        writes: &[Write<'_>],
+        is_written: &[bool],
+        invalidation: Option<(&str, &str)>,
+    ) -> Each<Outcome> {
+        if !is_written.contains(&true) {
+            return self.guard(writes, invalidation).await;
+        }
+        let (indexes, rest): (Vec<_>, Vec<_>) = writes
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !is_written[*index])
+            .map(|(index, write)| (index, *write))
+            .unzip();
+        let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
+        let guarded = self.guard(&rest, None).await.map_err(Error::after_a_write)?;
+        for (index, outcome) in indexes.into_iter().zip(guarded) {
+            outcomes[index] = outcome;
+        }
+        Ok(outcomes)
+    }
 
     /// `invalidation` is a channel and a message for the guard script to publish.
     async fn apply(
@@ -186,14 +211,15 @@ Ok(outcomes)
         let mut applied = Applied::default();
         match (change, &*self.backend) {
             (RowChange::Write { writes, direct: None, .. }, _) => {
-applied.outcomes = self.guard(writes, invalidation).await?;
-}
-(RowChange::Write { writes, direct: Some((writer, targets)), .. }, _) => {
-let batch = writer.write(self, targets, writes).await?;
-applied.outcomes = self.guard_the_rest(writes, &batch.is_written, invalidation).await?;
-applied.direct = batch.results;
-}
-(RowChange::Operation { operation, keys }, Backend::Redis(redis)) => {
+                applied.outcomes = self.guard(writes, invalidation).await?;
+            }
+            (RowChange::Write { writes, direct: Some((writer, targets)), .. }, _) => {
+                let batch = writer.write(self, targets, writes).await?;
+                applied.outcomes =
+                    self.guard_the_rest(writes, &batch.is_written, invalidation).await?;
+                applied.direct = batch.results;
+            }
+            (RowChange::Operation { operation, keys }, Backend::Redis(redis)) => {
                 applied.operations =
                     operation::operate(redis, self.layout, operation, keys).await?;
             }

@@ -76,7 +76,8 @@ impl DirectWriter {
         writes: &[Write<'_>],
     ) -> Result<Result<Vec<usize>, DirectObstacle>, Error> {
         let candidates = writes.iter().enumerate();
-        let candidates: Vec<_> = candidates.filter_map(|(at, it)| Some((at, target.candidate(it)?))).collect();
+        let candidates: Vec<_> =
+            candidates.filter_map(|(at, it)| Some((at, target.candidate(it)?))).collect();
         let mut logs: Vec<_> = candidates.iter().map(|(_, change)| change.log()).collect();
         logs.dedup();
         logs.sort_unstable();
@@ -86,7 +87,8 @@ impl DirectWriter {
                 Ok(watched) => watched,
                 Err(obstacle) => return Ok(Err(obstacle)),
             };
-            let Some(mut known) = KnownWatermarks::parse(&target.header(era, READY), &logs, &texts) else {
+            let Some(mut known) = KnownWatermarks::parse(&target.header(era, READY), &logs, &texts)
+            else {
                 return Ok(Err(DirectObstacle::Unknown));
             };
             let admitted = candidates.iter().filter(|(_, change)| known.admit(change));
@@ -95,7 +97,10 @@ impl DirectWriter {
                 break;
             }
             let rows: Vec<_> = indexes.iter().map(|&index| &writes[index]).collect();
-            match transaction.commit(&store.backend, store.layout, &rows, known.raised(target)).await? {
+            match transaction
+                .commit(&store.backend, store.layout, &rows, known.raised(target))
+                .await?
+            {
                 Ok(true) => return Ok(Ok(indexes)),
                 Ok(false) => {}
                 Err(obstacle) => return Ok(Err(obstacle)),
@@ -138,7 +143,8 @@ impl DirectWriter {
         };
         let token = format!("{:016x}", rand::random::<u64>());
         let empty = Watermark::default();
-        let mut texts = vec![(target.stray_key(), format!("{empty} {}", target.header(era, &token)))];
+        let mut texts =
+            vec![(target.stray_key(), format!("{empty} {}", target.header(era, &token)))];
         texts.extend(target.logs.iter().map(|&log| (target.log_key(log), empty.to_string())));
         let has_begun = transaction.commit(&store.backend, store.layout, &[], texts).await?;
         Ok((has_begun == Ok(true)).then_some(PendingWatermarks { target, era, token }))

@@ -22,11 +22,11 @@ use crate::metadata::{Kind, anchors_key, sibling};
 use crate::protocol::invalidation::Publisher;
 use crate::protocol::layout::{Layout, Sibling};
 use crate::protocol::operation::Reading;
+use crate::protocol::watermark::KeyspaceFinder;
 use crate::{
     Checkpoint, Claim, Conflict, Entry, EntryHead, Error, Eviction, Footprint, Keyspace, Log,
     MissingPermission, RedisOptions, Versioned,
 };
-use crate::protocol::watermark::KeyspaceFinder;
 
 /// Versioned entries in Redis or in memory. Clones share connections and content.
 ///
@@ -53,7 +53,8 @@ pub struct Store {
     pub(crate) backend: Arc<Backend>,
     pub(crate) layout: Layout,
     pub(crate) publisher: Option<Arc<Publisher>>,
-    pub(crate) known_schemes: Arc<KnownSchemes>, keyspace_finder: Option<KeyspaceFinder>,
+    pub(crate) known_schemes: Arc<KnownSchemes>,
+    pub(crate) keyspace_finder: Option<KeyspaceFinder>,
 }
 
 impl Store {
@@ -86,7 +87,8 @@ impl Store {
             backend: Arc::new(backend),
             layout: Layout::Entry,
             publisher: None,
-            known_schemes: Arc::default(), keyspace_finder: None,
+            known_schemes: Arc::default(),
+            keyspace_finder: None,
         }
     }
 

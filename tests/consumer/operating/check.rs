@@ -90,7 +90,11 @@ fn it_goes_on_after_a_failure_and_gives_each_its_fix() {
         &["eviction: ", "allkeys-lru", "=> CONFIG SET maxmemory-policy noeviction"],
         &["registry: ", "HTTP 401", "=> check registry.url"],
         &["records: 1 of 301 records are bad", "offset 300", "ifnewer skip"],
-        &["offsets: ", "its beginning has expired", "=> set allow_partial_view"],
+        &[
+            "offsets: ",
+            "its beginning has expired",
+            "=> add a resync section, or set allow_partial_view",
+        ],
         &["retention: ", "1h is shorter than the replay window"],
         &["topics: the topic absent does not exist", "=> correct `topics`"],
     ];

@@ -31,6 +31,7 @@ fn a_failed_projection_is_shown_and_tried_again_until_all_have_failed() {
     served.await_answer("/readyz", 200, "ok");
     item.send(&table.log);
     product.await_rows(&table.rows);
+    item.await_committed(&product.item_group());
     let status = product.start(&["status"]).fail();
     let (of_item, of_other) = status.split_once("other: group").unwrap();
     assert_mentions(of_other, &["! a consumer has failed", "Redis"]);

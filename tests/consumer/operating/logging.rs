@@ -39,7 +39,7 @@ fn repeated_warnings_are_summarised() {
     }
     served.process.signal("TERM");
     let output = served.process.finish();
-    let warnings: Vec<_> = output.lines().filter(|line| line.contains("WARN")).collect();
+    let warnings: Vec<_> = output.lines().filter(|line| line.contains("is bad")).collect();
     assert_eq!(warnings.len(), 21, "{output}");
     assert_mentions(warnings[20], &["10 more warnings like this one", "offset 29 is bad"]);
 }
@@ -64,7 +64,7 @@ fn no_output_holds_a_row_or_a_secret_even_at_the_finest_level() {
     assert_mentions(&served.request("GET", "/keys/item/2", Some("private-8")).1, &["private-3"]);
     assert_eq!(served.request("GET", "/keys/item/2", Some("private-0")).0, 401);
     let (check, status) = (product.start(&["check"]), product.start(&["status"]));
-    let mut outputs = vec![check.finish(), status.finish()];
+    let mut outputs = vec![check.finish(), status.fail()];
     product.redis.stop();
     served.process.await_output("Redis at");
     outputs.extend([served.get("/metrics").1, served.get("/readyz").1]);

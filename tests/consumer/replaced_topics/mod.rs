@@ -54,7 +54,7 @@ fn a_broker_without_topic_ids_does_not_freeze_the_keys_of_a_new_topic() {
     topic.send(&table.put_all(0..20).news());
     product.until_end().finish();
     let known: Vec<_> = product.redis.strings("ifnewer:topics:*").into_values().collect();
-    assert_mentions(&known[0], &[&format!(r#""id":"{}""#, topic.name)]);
+    assert_mentions(&known[0], &[&format!(r#"/{}","group""#, topic.name)]);
 
     // The new topic is shorter than the old one, and then longer.
     for ids in [18..20, 0..20] {

@@ -50,7 +50,8 @@ fn asks_for_ids(engine: Engine) {
     ));
     let table = || -> Rows { database.rows(query) };
     let mut chain = Chain::of(&database, "2m");
-    let _connector = Connector::shared(&database.name, chain.connector_settings.clone());
+    let _connector =
+        Connector::shared(&database.name, chain.connector_settings.clone()).supervised();
     let _consumer = chain.projection.consume();
     chain.projection.await_rows(&table());
     database.run("INSERT INTO items VALUES ('streamed', 0)");
@@ -80,7 +81,8 @@ fn survives_overlaps_and_kills(engine: Engine) {
     database.run(&format!("INSERT INTO items VALUES {}", quiet.join(",")));
     let chain = Chain::of(&database, "10s");
     let mut worker = Worker::start_with(Duration::from_millis(200), false);
-    let connector = Connector::start(&worker.url, &database.name, chain.connector_settings.clone());
+    let connector = Connector::start(&worker.url, &database.name, chain.connector_settings.clone())
+        .supervised();
     let mut consumer = chain.projection.consume();
     writers.start().finish();
     chain.projection.await_rows(&writers.table());

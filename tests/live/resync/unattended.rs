@@ -16,7 +16,8 @@ fn a_busy_table_with_large_values_is_mended_after_expiry_and_a_flush() {
     ));
     let table = || database.rows("SELECT to_jsonb(items) FROM items");
     let chain = Chain::of(&database, "2m");
-    let _connector = Connector::shared(&database.name, chain.connector_settings.clone());
+    let _connector =
+        Connector::shared(&database.name, chain.connector_settings.clone()).supervised();
     let mut consumer = chain.projection.consume();
     chain.projection.await_rows(&table());
 

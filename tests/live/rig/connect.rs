@@ -1,6 +1,8 @@
 //! A Debezium connector, through Connect's REST API.
 
 use std::process::Command;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -10,6 +12,8 @@ use crate::support::{eventually, service, wait_for};
 pub struct Connector {
     url: String,
     settings: Value,
+    /// The thread of `supervised` ends when this is dropped.
+    supervisor: Option<mpsc::Sender<()>>,
 }
 
 impl Connector {
@@ -20,7 +24,11 @@ impl Connector {
 
     /// One that a test registers by other means, on the shared worker.
     pub fn made_elsewhere(name: &str) -> Self {
-        Self { url: format!("{}/connectors/{name}", service("CONNECT_URL")), settings: Value::Null }
+        Self {
+            url: format!("{}/connectors/{name}", service("CONNECT_URL")),
+            settings: Value::Null,
+            supervisor: None,
+        }
     }
 
     /// Starts it with `name` as its topic prefix. Later settings override earlier ones.
@@ -31,9 +39,28 @@ impl Connector {
                 merged[key] = value.clone();
             }
         }
-        let connector = Self { url: format!("{worker_url}/connectors/{name}"), settings: merged };
+        let connector = Self {
+            url: format!("{worker_url}/connectors/{name}"),
+            settings: merged,
+            supervisor: None,
+        };
         connector.register();
         connector
+    }
+
+    /// Restarts its task whenever that has failed, as an operator of Connect does. A read-only
+    /// incremental snapshot beside writers sometimes makes Debezium's task fail.
+    pub fn supervised(mut self) -> Self {
+        let (sender, receiver) = mpsc::channel();
+        let restart = format!("{}/restart?includeTasks=true&onlyFailed=true", self.url);
+        std::thread::spawn(move || {
+            while receiver.recv_timeout(Duration::from_secs(2)) == Err(RecvTimeoutError::Timeout) {
+                // The worker may be down.
+                let _ = request("POST", &restart, None);
+            }
+        });
+        self.supervisor = Some(sender);
+        self
     }
 
     /// The settings that turn inline schemas on or off.
@@ -73,7 +100,8 @@ impl Connector {
     fn await_status(&self, what: &str, reached: impl Fn(&Value) -> bool) {
         eventually(|| {
             let status = request("GET", &format!("{}/status", self.url), None)?;
-            assert_ne!(status["tasks"][0]["state"], "FAILED", "{status}");
+            let has_failed = status["tasks"][0]["state"] == "FAILED";
+            assert!(!has_failed || self.supervisor.is_some(), "{status}");
             reached(&status).then_some(()).ok_or(format!("waiting for {what}: {status}"))
         });
     }

@@ -108,11 +108,15 @@ impl<'a> KeyState<'a> {
             self.value = None;
         }
         let is_row = item.kind != Kind::Delete && !input.is_below_floor;
-        if item.needs_free_id && is_row && let Some(other) = self.another_row(item) && !self.may_have_missed_unread(&input) {
-let remedy = lock(connector).advice().after_shared_id;
-return Err(Refusal::SharedId(format!("{SHARED_ID} {remedy}"), Box::new(other)));
-}
-let (version, mut is_newer) = self.rank(item)?;
+        if item.needs_free_id
+            && is_row
+            && let Some(other) = self.another_row(item)
+            && !self.may_have_missed_unread(&input)
+        {
+            let remedy = lock(connector).advice().after_shared_id;
+            return Err(Refusal::SharedId(format!("{SHARED_ID} {remedy}"), Box::new(other)));
+        }
+        let (version, mut is_newer) = self.rank(item)?;
         if let (Some(current @ Version::Number(_)), Some(stored)) = (self.version, self.origin) {
             let is_later = item.origin.is_newer_than(&stored);
             let was_removed = input.floor.is_some_and(|floor| floor.covers(&stored));
@@ -196,10 +200,13 @@ let (version, mut is_newer) = self.rank(item)?;
     }
 
     /// The origin of the key's row, if the database had that row before `item` and has not deleted it.
-fn another_row(&self, item: &Item) -> Option<ChangeVersion> {
-let stored = self.origin.filter(|_| self.value.is_some())?;
-// A repeat has the same position. A snapshot that includes the change has a later time.
-let is_another = stored.log() == item.origin.log() && item.origin.is_newer_than(&stored) && stored.position() != item.origin.position() && stored.source_time_us() <= item.origin.source_time_us();
-is_another.then_some(stored)
-}
+    fn another_row(&self, item: &Item) -> Option<ChangeVersion> {
+        let stored = self.origin.filter(|_| self.value.is_some())?;
+        // A repeat has the same position. A snapshot that includes the change has a later time.
+        let is_another = stored.log() == item.origin.log()
+            && item.origin.is_newer_than(&stored)
+            && stored.position() != item.origin.position()
+            && stored.source_time_us() <= item.origin.source_time_us();
+        is_another.then_some(stored)
+    }
 }

@@ -15,8 +15,8 @@ use self::keys::Keys;
 use crate::error::Each;
 use crate::metadata::{FieldSwap, HoldTable};
 use crate::protocol::operation::{CacheOperation, Done, Reading};
-use crate::{Checkpoint, Conflict, Error, Eviction, Layout, Log, Outcome, Write, lock};
 use crate::protocol::watermark::KeyspaceFinder;
+use crate::{Checkpoint, Conflict, Error, Eviction, Layout, Log, Outcome, Write, lock};
 
 type Delay = Box<dyn Fn() -> Duration + Send + Sync>;
 
@@ -100,8 +100,16 @@ impl Memory {
         }
     }
 
-    #[cfg_attr(not(feature = "simulation"), expect(unused_variables, reason = "it has no watermarks"))]
-    pub(crate) async fn write(&self, layout: Layout, writes: &[Write<'_>], finder: Option<&KeyspaceFinder>) -> Each<Outcome> {
+    #[cfg_attr(
+        not(feature = "simulation"),
+        expect(unused_variables, reason = "it has no watermarks")
+    )]
+    pub(crate) async fn write(
+        &self,
+        layout: Layout,
+        writes: &[Write<'_>],
+        finder: Option<&KeyspaceFinder>,
+    ) -> Each<Outcome> {
         match self {
             Self::Local(local) => {
                 let apply = |keys: &mut Keys| {
@@ -110,7 +118,10 @@ impl Memory {
                 Ok(local.round_trip(apply).await)
             }
             #[cfg(feature = "simulation")]
-            Self::Simulated(connection) => { let raises = crate::protocol::watermark::raises_of(writes.iter(), finder); connection.write(layout, writes, raises).await }
+            Self::Simulated(connection) => {
+                let raises = crate::protocol::watermark::raises_of(writes.iter(), finder);
+                connection.write(layout, writes, raises).await
+            }
         }
     }
 

@@ -10,8 +10,8 @@ use super::route::Request;
 use crate::metadata::sibling;
 use crate::protocol::layout::{Format, GuardArguments, Sibling};
 use crate::protocol::script::Script;
-use crate::{Condition, Conflict, Error, Layout, Outcome, Version, Write};
 use crate::protocol::watermark::{KeyspaceFinder, Raise, raises_of};
+use crate::{Condition, Conflict, Error, Layout, Outcome, Version, Write};
 
 /// A script blocks the server. This limit keeps a call to about a millisecond.
 const MAX_BYTES: usize = 128 << 10;
@@ -22,11 +22,13 @@ pub(crate) async fn write(
     layout: Layout,
     writes: &[Write<'_>],
     invalidation: Option<(&str, &str)>,
-mut finder: Option<&KeyspaceFinder>,
+    mut finder: Option<&KeyspaceFinder>,
 ) -> Result<Vec<Result<Outcome, Conflict>>, Error> {
     // In a Cluster the watermarks would be in other slots than the rows.
-if finder.is_some() && (writes.is_empty() || redis.discovery.current().await?.is_cluster()) { finder = None; }
-let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
+    if finder.is_some() && (writes.is_empty() || redis.discovery.current().await?.is_cluster()) {
+        finder = None;
+    }
+    let mut outcomes = vec![Ok(Outcome::Written); writes.len()];
     let absorb = |indexes: &[usize], reply| {
         if let Value::BulkString(refusals) = reply {
             for (&index, refusal) in indexes.iter().zip(refusals.split(|&byte| byte == b',')) {
@@ -62,7 +64,8 @@ fn same_scheme(a: &Version, b: &Version) -> bool {
 struct Guard<'a> {
     format: &'static dyn Format,
     writes: &'a [Write<'a>],
-    invalidation: Option<(&'a str, &'a str)>, finder: Option<&'a KeyspaceFinder>,
+    invalidation: Option<(&'a str, &'a str)>,
+    finder: Option<&'a KeyspaceFinder>,
 }
 
 impl Guard<'_> {
@@ -117,7 +120,10 @@ impl Request for Guard<'_> {
             Sibling::Version => &[true, false],
         };
         let raises = raises_of(writes.iter().copied(), self.finder);
-command.arg("EVALSHA").arg(&self.own_script().sha).arg(count * are_siblings.len() + raises.len());
+        command
+            .arg("EVALSHA")
+            .arg(&self.own_script().sha)
+            .arg(count * are_siblings.len() + raises.len());
         for &is_sibling in are_siblings {
             for write in &writes {
                 if is_sibling {
@@ -128,10 +134,10 @@ command.arg("EVALSHA").arg(&self.own_script().sha).arg(count * are_siblings.len(
             }
         }
         Raise::push_keys(&raises, &mut command);
-let mut arguments = GuardArguments::new(command, bytes / count);
+        let mut arguments = GuardArguments::new(command, bytes / count);
         self.format.push_rows(&writes, &mut arguments);
         Raise::push_arguments(&raises, &mut arguments.command);
-arguments.command.arg(self.invalidation);
+        arguments.command.arg(self.invalidation);
         (count, arguments.command)
     }
 

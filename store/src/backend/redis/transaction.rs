@@ -21,7 +21,10 @@ use crate::protocol::watermark::Raise;
 use crate::{Error, Log};
 
 static READY: LazyLock<Script> = LazyLock::new(|| {
-    let text = concat!(include_str!("../../protocol/lua/raise.lua"), include_str!("../../protocol/lua/ready.lua"));
+    let text = concat!(
+        include_str!("../../protocol/lua/raise.lua"),
+        include_str!("../../protocol/lua/ready.lua")
+    );
     Script::new(text.into())
 });
 
@@ -48,7 +51,8 @@ impl TransactionConnection {
             return Ok(Err(DirectObstacle::Cluster));
         }
         let beside = &topology.primaries()[0];
-        let is_good = |it: &Self| Arc::ptr_eq(&it.beside, beside) && it.last_used.elapsed() < LONGEST_IDLE;
+        let is_good =
+            |it: &Self| Arc::ptr_eq(&it.beside, beside) && it.last_used.elapsed() < LONGEST_IDLE;
         match known.filter(is_good) {
             Some(known) => Ok(Ok(known)),
             None => Self::open(&topology).await.inspect_err(|_| redis.discovery.forget(&topology)),
@@ -86,7 +90,8 @@ impl TransactionConnection {
             pipeline.arg(log.to_string());
         }
         let mut replies = self.send(pipeline.cmd("MULTI")).await?;
-        let mut texts = replies.drain(pipeline.len() - 3..).map(redis::from_redis_value::<Vec<Option<String>>>);
+        let mut texts =
+            replies.drain(pipeline.len() - 3..).map(redis::from_redis_value::<Vec<Option<String>>>);
         let (Some(Ok(watermarks)), Some(Ok(checkpoints))) = (texts.next(), texts.next()) else {
             return Err(self.node.refused("its watermarks are not text"));
         };

@@ -6,9 +6,9 @@ use redis::Value;
 use serde_json::value::RawValue;
 
 use super::arguments::GuardArguments;
+use super::plain::PlainCommands;
 use super::{Format, Scripts, Sibling, Stored, hash, parse, text};
 use crate::{Condition, Conflict, Entry, Write};
-use super::plain::PlainCommands;
 
 pub(super) struct EntryFormat;
 
@@ -45,8 +45,8 @@ impl Format for EntryFormat {
     }
 
     fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
-commands.entry(write.key, write, "", write.ttl_ms());
-}
+        commands.entry(write.key, write, "", write.ttl_ms());
+    }
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         parse(stored.own)

@@ -7,10 +7,10 @@ use redis::Value;
 
 use super::arguments::GuardArguments;
 use super::entry::EntryFormat;
-use super::{Format, Scripts, Sibling, Stored, parse};
-use crate::{Conflict, Entry, Write};
 use super::plain::PlainCommands;
+use super::{Format, Scripts, Sibling, Stored, parse};
 use crate::metadata::sibling;
+use crate::{Conflict, Entry, Write};
 
 pub(super) struct FencedFormat;
 
@@ -51,11 +51,16 @@ impl Format for FencedFormat {
     }
 
     fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
-commands.entry(write.key, write, "", write.ttl_ms());
-if write.value.is_some() && write.ttl.is_some() {
-commands.entry(&sibling(write.key), &Write { value: None, ..*write }, "", write.fence_ms());
-}
-}
+        commands.entry(write.key, write, "", write.ttl_ms());
+        if write.value.is_some() && write.ttl.is_some() {
+            commands.entry(
+                &sibling(write.key),
+                &Write { value: None, ..*write },
+                "",
+                write.fence_ms(),
+            );
+        }
+    }
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         match parse(stored.own)? {

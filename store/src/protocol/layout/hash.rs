@@ -8,10 +8,10 @@ use redis::Value;
 use serde_json::value::RawValue;
 
 use super::arguments::GuardArguments;
-use super::{Format, LIVE, Scripts, Sibling, Stored};
-use crate::{Conflict, Entry, Write};
 use super::plain::PlainCommands;
+use super::{Format, LIVE, Scripts, Sibling, Stored};
 use crate::metadata::sibling;
+use crate::{Conflict, Entry, Write};
 
 pub(super) struct HashFormat;
 
@@ -56,15 +56,20 @@ impl Format for HashFormat {
     }
 
     fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
-let Some(hash) = write.value.map(Fields::of) else {
-commands.entry(&sibling(write.key), write, "", write.fence_ms());
-return commands.remove(write.key);
-};
-let version = Write { value: Some(&hash.shape), ..*write };
-commands.entry(&sibling(write.key), &version, &hash.sibling_members(write), write.fence_ms());
-let fields = hash.fields.iter().map(|(name, field)| (&**name, &**field));
-commands.hash(write.key, fields, write.ttl_ms());
-}
+        let Some(hash) = write.value.map(Fields::of) else {
+            commands.entry(&sibling(write.key), write, "", write.fence_ms());
+            return commands.remove(write.key);
+        };
+        let version = Write { value: Some(&hash.shape), ..*write };
+        commands.entry(
+            &sibling(write.key),
+            &version,
+            &hash.sibling_members(write),
+            write.fence_ms(),
+        );
+        let fields = hash.fields.iter().map(|(name, field)| (&**name, &**field));
+        commands.hash(write.key, fields, write.ttl_ms());
+    }
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         stored.split_entry(matches!(stored.own, Value::Array(_)), |shape| value(stored.own, shape))

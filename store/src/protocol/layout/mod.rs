@@ -136,7 +136,8 @@ impl Scripts {
     /// - `life_without_fields` is a function that finds rows without keys, or nil if there are none.
     fn new(layout: &str) -> Self {
         let guard = [
-            include_str!("../lua/raise.lua"), include_str!("../lua/order.lua"),
+            include_str!("../lua/raise.lua"),
+            include_str!("../lua/order.lua"),
             include_str!("../lua/need.lua"),
             layout,
             include_str!("../lua/guard.lua"),

@@ -24,7 +24,13 @@ impl PlainCommands {
     }
 
     /// Stores the entry of `write` at `key`. Each of `members` begins with its comma.
-    pub(super) fn entry(&mut self, key: &str, write: &Write<'_>, members: &str, ttl_ms: Option<u64>) {
+    pub(super) fn entry(
+        &mut self,
+        key: &str,
+        write: &Write<'_>,
+        members: &str,
+        ttl_ms: Option<u64>,
+    ) {
         let mut text = std::mem::take(&mut self.text);
         text.clear();
         write_text_with(write, members, &mut text);

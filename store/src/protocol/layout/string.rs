@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use redis::Value;
 
 use super::arguments::GuardArguments;
-use super::{Format, LIVE, Scripts, Sibling, Stored, text};
-use crate::{Conflict, Entry, Write};
 use super::plain::PlainCommands;
+use super::{Format, LIVE, Scripts, Sibling, Stored, text};
 use crate::metadata::sibling;
+use crate::{Conflict, Entry, Write};
 
 pub(super) struct StringFormat;
 
@@ -47,13 +47,13 @@ impl Format for StringFormat {
     }
 
     fn push_plain(&self, write: &Write<'_>, commands: &mut PlainCommands) {
-let version = Write { value: write.value.map(|_| LIVE), ..*write };
-commands.entry(&sibling(write.key), &version, "", write.fence_ms());
-match write.value {
-Some(value) => commands.string(write.key, value.as_bytes(), write.ttl_ms()),
-None => commands.remove(write.key),
-}
-}
+        let version = Write { value: write.value.map(|_| LIVE), ..*write };
+        commands.entry(&sibling(write.key), &version, "", write.fence_ms());
+        match write.value {
+            Some(value) => commands.string(write.key, value.as_bytes(), write.ttl_ms()),
+            None => commands.remove(write.key),
+        }
+    }
 
     fn entry(&self, stored: Stored<'_>) -> Result<Option<Entry>, Conflict> {
         stored.split_entry(matches!(stored.own, Value::BulkString(_)), |_| text(stored.own))

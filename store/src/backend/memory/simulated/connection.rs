@@ -11,8 +11,8 @@ use super::network::{Network, State};
 use super::server::{ChangeCause, Server};
 use crate::error::Each;
 use crate::protocol::operation::{CacheOperation, Done};
-use crate::{ChangeVersion, Condition, Error, Layout, Outcome, Version, Write, lock};
 use crate::protocol::watermark::Raise;
+use crate::{ChangeVersion, Condition, Error, Layout, Outcome, Version, Write, lock};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ProcessState {
@@ -115,14 +115,19 @@ impl Connection {
         self.change(|server| server.record(ChangeCause::Write, change)).await
     }
 
-    pub(crate) async fn write(&self, layout: Layout, writes: &[Write<'_>], raises: Vec<Raise>) -> Each<Outcome> {
+    pub(crate) async fn write(
+        &self,
+        layout: Layout,
+        writes: &[Write<'_>],
+        raises: Vec<Raise>,
+    ) -> Each<Outcome> {
         if writes.is_empty() {
             return Ok(Vec::new());
         }
         let writes: Vec<_> = writes.iter().map(OwnedWrite::of).collect();
         self.change_keys(move |keys| {
             keys.raise(&raises);
-writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
+            writes.iter().map(|write| keys.write(layout, &write.borrowed())).collect()
         })
         .await
     }
@@ -218,7 +223,8 @@ pub(super) struct OwnedWrite {
 
 impl OwnedWrite {
     pub(super) fn of(write: &Write<'_>) -> Self {
-        let Write { key, value, version, origin, writer, evicts, ttl, fence, condition, home: _ } = *write;
+        let Write { key, value, version, origin, writer, evicts, ttl, fence, condition, home: _ } =
+            *write;
         let (condition, expected) = match condition {
             Condition::Newer => (Condition::Newer, None),
             Condition::Takeover => (Condition::Takeover, None),

@@ -65,7 +65,8 @@ pub(crate) struct Server {
     pub(super) unreported: Vec<KeyChange>,
     /// How often another server has taken over.
     pub(super) failovers: u64,
-    pub(super) evicted: u64, pub direct_writes: DirectWrites,
+    pub(super) evicted: u64,
+    pub direct_writes: DirectWrites,
     checkpoints: BTreeMap<CheckpointName, OwnedCheckpoint>,
     expiries: BTreeSet<(Instant, String)>,
     history: Vec<(Instant, Undo)>,

@@ -97,7 +97,7 @@ pub(crate) async fn read_checkpoints(
     let found: Vec<_> = anchors.iter().enumerate().map(lowest).collect();
     let known = logs.iter().zip(&found).filter_map(|(log, found)| Some((*log, (*found)?)));
     let token = format!("{TOKEN_MARK}{}", rand::random::<u64>());
-let (group, known) = (group.to_owned(), known.collect());
+    let (group, known) = (group.to_owned(), known.collect());
     Ok((CheckpointLease { group, token, seen, placed: None, known }, found))
 }
 
