@@ -1,6 +1,6 @@
 //! One contender on one workload.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use crate::{
     contenders::{Contender, Job, variable},
     generator::{Plan, avro_schemas},
     measure::{scripts, state, throughput},
-    results::{Run, Runs},
+    results::Run,
     servers::{kafka::Kafka, proxy, redis::Redis, registry},
     workload::{Destination, Format, HASH, Shape, Workload},
 };

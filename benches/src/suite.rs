@@ -10,7 +10,7 @@ use crate::{
     contenders::{Contender, variable},
     measure::{commands, key_versions, latency, library, metrics, tools},
     process::cores,
-    results::{Machine, Outcome, Results, Throughput},
+    results::{Machine, Outcome, Results, Runs, Throughput},
     servers::{kafka::Kafka, redis::Redis},
     step::Step,
     workload::{

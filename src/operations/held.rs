@@ -1,10 +1,9 @@
 //! Lists the held keys, releases them on request, and reviews them for the consumers.
 
 use anyhow::Result;
-use ifnewer_store::{Conflict, Keyspace};
+use ifnewer_store::Keyspace;
 use serde::Serialize;
 
-use crate::pipeline::resolve::repeats::{impossible_version, probe};
 use crate::pipeline::write::holding::release_outdated;
 use crate::pipeline::write::row_writer::RowWriter;
 use crate::view::View;

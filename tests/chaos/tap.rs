@@ -6,6 +6,8 @@ use std::net::TcpStream;
 use std::sync::{Arc, RwLock};
 use std::thread::{self, JoinHandle};
 
+use ifnewer::store::Version;
+
 use crate::history::{History, Row, State, Wrong};
 use crate::report::{self, Report};
 use crate::support::{Redis, eventually};
@@ -47,6 +49,7 @@ struct Place {
     index: usize,
     /// Its last record was a snapshot row or a bare null, so a repeat cannot be recognised.
     lacks_position: bool,
+    version: Option<Version>,
 }
 
 struct Tap {
@@ -94,6 +97,9 @@ impl Tap {
         match name {
             // A key that moves here comes as a dump, in which its text stands uncompressed.
             "SET" | "MSET" | "DEL" | "RESTORE-ASKING" => {
+                if name != "RESTORE-ASKING" && !origin.contains("lua]") {
+                    self.check_against_guard(keys());
+                }
                 let writes = self.check(keys(), origin);
                 self.report.count(report::WRITES, writes);
             }
@@ -107,12 +113,26 @@ impl Tap {
         }
     }
 
+    /// Checks that the guard would have taken the writes that have skipped it.
+    fn check_against_guard<'a>(&mut self, writes: impl Iterator<Item = &'a str>) {
+        for write in writes {
+            let Some(version) = version(write) else { continue };
+            self.report.count(report::DIRECT_WRITES, 1);
+            let stored = place(&mut self.places, number(write).unwrap()).version;
+            if stored.is_some_and(|stored| version.is_newer_than(&stored) != Ok(true)) {
+                let detail = format_args!("{write:.150} has replaced {stored:?}");
+                self.report.violation(report::UNGUARDED, 1, detail);
+            }
+        }
+    }
+
     fn check<'a>(&mut self, writes: impl Iterator<Item = &'a str>, when: &str) -> usize {
         let (history, mut count) = (self.history.read().unwrap(), 0);
         for write in writes {
             let (id, state) = (number(write).unwrap(), state(write));
             let place = place(&mut self.places, id);
-            let Place { index: before, lacks_position } = *place;
+            let Place { index: before, lacks_position, .. } = *place;
+            place.version = version(write);
             place.lacks_position = !has_position(write);
             let result = history.advance(id, &mut place.index, state);
             if result == Err(Wrong::SteppedBack) && lacks_position && !place.lacks_position {
@@ -133,10 +153,18 @@ impl Tap {
     }
 }
 
-/// The 40th character of a version is the kind of its position. The unguarded consumer writes none.
+/// The unguarded consumer writes none.
+fn version_text(write: &str) -> Option<&str> {
+    write.split_once(r#"{\"version\":\""#)?.1.split('\\').next()
+}
+
+fn version(write: &str) -> Option<Version> {
+    Version::parse(version_text(write)?)
+}
+
+/// The 40th character of a version is the kind of its position.
 fn has_position(write: &str) -> bool {
-    let version = write.split_once(r#"{\"version\":\""#).map(|(_, rest)| rest.as_bytes());
-    version.is_none_or(|version| !b"-0".contains(&version[39]))
+    version_text(write).is_none_or(|version| !b"-0".contains(&version.as_bytes()[39]))
 }
 
 fn place(places: &mut Vec<Place>, id: usize) -> &mut Place {

@@ -124,12 +124,11 @@ fn each_database_gets_its_own_advice_for_a_missing_old_row() {
 }
 
 #[test]
-fn oracle_is_told_to_select_an_unchanged_large_value_again() {
+fn oracles_unchanged_large_value_is_taken_from_the_old_row_or_holds_the_key() {
     let row = |body: &str| json!({ "id": 1, "body": body });
     let mut log = Log::new("oracle", "");
     log.send("u", row(PLACEHOLDER), row(PLACEHOLDER));
-    let refusal = log.refusal();
-    assert!(refusal.contains("Reselect") && !refusal.contains("REPLICA"), "{refusal}");
+    assert_eq!(log.trial.deliver_all().unwrap().held, 1);
     let mut log = Log::new("oracle", "");
     assert_eq!(log.send("u", row(PLACEHOLDER), row("long")).rows(), json!({ "1": row("long") }));
 }

@@ -14,7 +14,7 @@ use redis::{IntoConnectionInfo, io::tcp::TcpSettings};
 use serde_json::Value;
 
 use super::Job;
-use crate::servers::Redis;
+use crate::servers::redis::Redis;
 
 const BATCH: usize = 1000;
 

@@ -2,6 +2,7 @@
 
 mod bounded_reads;
 mod conformance;
+mod direct;
 mod layouts;
 mod metadata;
 mod model;

@@ -3,6 +3,7 @@
 mod admin;
 mod chart;
 mod check;
+mod direct_writes;
 mod isolation;
 mod logging;
 mod metrics;

@@ -23,7 +23,7 @@ impl History {
         Self(std::thread::spawn(move || {
             let mut writes = Writes::new();
             for line in lines.take_while(|line| !line.ends_with(r#""ECHO" "end of history""#)) {
-                if line.contains(r#"lua] "MSET""#) || line.contains(r#"lua] "SET""#) {
+                if line.contains(r#"] "MSET""#) || line.contains(r#"] "SET""#) {
                     for pair in arguments(&line)[1..]
                         .chunks_exact(2)
                         .filter(|pair| pair[1].starts_with('{'))

@@ -32,6 +32,12 @@ impl Line {
         }
     }
 
+    /// Moves it to the partition that Kafka's default partitioner gives its key.
+    pub fn at_home(self, partitions: i32) -> Self {
+        let hash = murmur2::murmur2(self.key.as_ref().unwrap().as_bytes(), murmur2::KAFKA_SEED);
+        Self { partition: (hash.cast_signed() & i32::MAX) % partitions, ..self }
+    }
+
     pub fn value(&self) -> Value {
         let mut value: Value =
             serde_json::from_str(self.payload.as_deref().unwrap_or("null")).unwrap();

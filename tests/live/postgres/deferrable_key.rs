@@ -24,5 +24,6 @@ fn shifted_keys_are_refused_and_a_snapshot_mends_them() {
     database.run(
         r#"INSERT INTO signals VALUES ('1', 'execute-snapshot', '{"data-collections": ["public.items"]}')"#,
     );
-    chain.settle_on(&table(&database));
+    chain.projection.await_rows(&table(&database));
+    chain.consumer.await_output("incomplete: a change of a deferrable key was passed over");
 }

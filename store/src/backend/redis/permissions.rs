@@ -35,14 +35,15 @@ const ALWAYS: &[&str] = &[
 ];
 const FOR_CLUSTERS: &[&str] = &["cluster|slots", "cluster|nodes", "cluster|info", "asking"];
 const FOR_REPLICAS: &[&str] = &["wait 0 0"];
-const OPTIONAL: &[&str] = &["dbsize", "memory|usage KEY", "unlink KEY"];
+const OPTIONAL: &[&str] =
+    &["dbsize", "memory|usage KEY", "unlink KEY", "watch KEY", "multi", "exec"];
 
 /// A permission that the consumer needs, and that its Redis user lacks.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MissingPermission {
     /// The rule of `ACL SETUSER` that grants it, such as `+hlen` or `~shop:order:v1:*`.
     pub rule: String,
-    /// Only counting keys and retiring a key version need it.
+    /// Only direct writes, counting keys and retiring a key version need it.
     pub is_optional: bool,
 }
 
