@@ -85,7 +85,7 @@ async fn check_permissions(view: &View, findings: Findings<'_>) -> bool {
     if !optional.is_empty() {
         findings.warn(
             format_args!(
-                "its user lacks permissions for ifnewer keys and for retiring: {optional}"
+                "its user lacks permissions for direct writes, for ifnewer keys or for retiring: {optional}"
             ),
             fix(&optional),
         );
