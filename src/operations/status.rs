@@ -182,7 +182,7 @@ impl StatusReader {
         }
         if !status.is_uncertain && !self.is_member {
             let adding = self.add_vanished_rows(status, &partition_ranges);
-            tokio::time::timeout(PATIENCE, adding).await.context("Redis does not answer")??;
+            in_time(adding).await?;
         }
         let times = self.times_of_next(&partition_ranges).await.unwrap_or_default();
         for (one, offsets) in status.partitions.iter_mut().zip(all_offsets) {
@@ -266,6 +266,8 @@ impl StatusReader {
             offsets,
         });
         let subjects: Vec<_> = subjects.collect();
+        // The other requests would wait for a Redis that is away.
+        self.view.store.ping().await?;
         let (all_stored, claim) =
             StoredFacts::read(&self.view.read_only(), group, &subjects).await?;
         let is_cache = self.view.projection.settings.is_cache();

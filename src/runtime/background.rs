@@ -26,7 +26,7 @@ impl<T: Send + 'static> Background<T> {
         let (sender, result) = oneshot::channel();
         let (own_shutdown, span) = (shutdown.clone(), tracing::Span::current());
         let run = async move || {
-            let _ = sender.send(own_shutdown.interrupt(work()).instrument(span).await);
+            let _ = sender.send(own_shutdown.interrupt(Box::pin(work())).instrument(span).await);
         };
         let runtime = Handle::current();
         let mut thread = None;

@@ -75,7 +75,7 @@ impl StatusKeys {
     async fn renew(&mut self, first: &Partition) -> Result<()> {
         // The time is taken before the end offsets, so every earlier record lies below them.
         let time_ms = now_ms();
-        let status = self.reader.read().await;
+        let status = Box::pin(self.reader.read()).await;
         anyhow::ensure!(!status.is_uncertain, "{}", status.problems.join("; "));
 
         let mut entities: BTreeMap<_, Vec<_>> = BTreeMap::new();

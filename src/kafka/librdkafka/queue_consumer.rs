@@ -108,7 +108,16 @@ impl Consumer for QueueConsumer {
         let list = lists::of_offsets(offsets)?;
         self.forget(&offsets.keys().cloned().collect::<Vec<_>>());
         self.native().resume(&list)?;
-        self.native().seek_partitions(list, REQUEST_TIMEOUT)?;
+        let sought = self.native().seek_partitions(list, REQUEST_TIMEOUT)?;
+        // After an offset was out of range, only a new assignment starts the fetching again.
+        for failed in sought.elements().iter().filter(|element| element.error().is_err()) {
+            let place = (failed.topic().to_owned(), failed.partition());
+            if !self.is_cooperative() {
+                return Ok(failed.error()?);
+            }
+            self.unassign(std::slice::from_ref(&place))?;
+            self.assign(&Offsets::from([(place.clone(), offsets[&place])]))?;
+        }
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use ifnewer_store::consumer::{Coverage, DirectTarget, DirectWriter};
+use ifnewer_store::consumer::{Coverage, DirectObstacle, DirectTarget, DirectWriter};
 use ifnewer_store::{Keyspace, Layout, Version};
 use tokio::time::Instant;
 
@@ -47,7 +47,11 @@ async fn scan(writer: &RowWriter, direct: &DirectWriter, target: DirectTarget) -
         );
     }
     let attributes = view.metadata().attributes(&view.projection, keyspace).await?;
-    let Some(pending) = direct.begin_scan(&view.store, target).await? else { return Ok(()) };
+    let pending = match direct.begin_scan(&view.store, target).await? {
+        Ok(pending) => pending,
+        Err(refused @ DirectObstacle::Refused(_)) => bail!(refused),
+        Err(_) => return Ok(()),
+    };
     // In the other layouts a tombstone has only its sibling.
     let mut pages = match view.projection.layout() {
         Layout::Entry => view.store.scan(keyspace.prefix()),

@@ -131,15 +131,16 @@ impl DirectWriter {
     }
 
     /// Replaces the target's watermarks with empty ones that are not ready. A scan of all its rows
-    /// must follow. It returns `None` if something has come between.
+    /// must follow. The obstacle is `Unknown` if another writer has come between.
     pub async fn begin_scan(
         &self,
         store: &Store,
         target: DirectTarget,
-    ) -> Result<Option<PendingWatermarks>, Error> {
+    ) -> Result<Result<PendingWatermarks, DirectObstacle>, Error> {
         let mut transaction = self.transaction.lock().await;
-        let Ok((_, era)) = self.watch(&mut transaction, store, &target, &[]).await? else {
-            return Ok(None);
+        let era = match self.watch(&mut transaction, store, &target, &[]).await? {
+            Ok((_, era)) => era,
+            Err(obstacle) => return Ok(Err(obstacle)),
         };
         let token = format!("{:016x}", rand::random::<u64>());
         let empty = Watermark::default();
@@ -147,7 +148,9 @@ impl DirectWriter {
             vec![(target.stray_key(), format!("{empty} {}", target.header(era, &token)))];
         texts.extend(target.logs.iter().map(|&log| (target.log_key(log), empty.to_string())));
         let has_begun = transaction.commit(&store.backend, store.layout, &[], texts).await?;
-        Ok((has_begun == Ok(true)).then_some(PendingWatermarks { target, era, token }))
+        let pending = PendingWatermarks { target, era, token };
+        Ok(has_begun
+            .and_then(|has_begun| has_begun.then_some(pending).ok_or(DirectObstacle::Unknown)))
     }
 }
 

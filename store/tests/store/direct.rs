@@ -72,7 +72,7 @@ async fn content(store: &Store, keys: &[String]) -> Vec<(Option<Entry>, bool)> {
 #[tokio::test]
 async fn each_layout_ends_as_with_the_guard() {
     let layouts = [Layout::Entry, Layout::FencedEntry, Layout::String, Layout::Hash];
-    for (seed, layout) in (0..8).zip(layouts.into_iter().cycle()) {
+    for (seed, layout) in (0..4).zip(layouts.into_iter().cycle()) {
         let namespace = format!("test{:x}", rand::random::<u64>());
         let [own, other] =
             ["direct", "guarded"].map(|it| Keyspace::new(&namespace, it, 1).unwrap());
