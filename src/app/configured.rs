@@ -65,6 +65,7 @@ impl ConfiguredProjection {
             OnError::Stop | OnError::DeadLetter => OnBad::Stop,
         };
         Pipeline {
+            is_replay: false,
             writer: RowWriter::new(self.view.clone()),
             on_bad,
             tally: Arc::new(Tally::new(self.meter.clone(), None)),

@@ -123,7 +123,8 @@ impl<'a> Facts<'a> {
         };
         // The group's offsets have expired or were deleted, so the checkpoint takes their place.
         let offset = checkpoint.offset;
-        let mut recovery = self.fresh_recovery();
+        // Only the commits knew which evictions were repaired, so none counts as that.
+        let mut recovery = RecoveryState::default();
         recovery.key_versions.clone_from(self.key_versions);
         if self.deletes_kept.is_some() && offset < self.offsets.end {
             recovery.unread_gap = Some(UnreadGap::before(offset));

@@ -68,6 +68,7 @@ impl Replay<'_> {
         let Lease { topic_snapshot, duration: lease, deadline } =
             Lease::take(kafka, pipeline.view(), entity, self.rate).await?;
         let mut pipeline = pipeline.clone();
+        pipeline.is_replay = true;
         if !pipeline.writer.is_dry_run() {
             pipeline.writer = pipeline.writer.until(deadline);
         }

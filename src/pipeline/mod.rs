@@ -35,6 +35,8 @@ use crate::view::topic::Topic;
 /// The settings of one run of records into a view. Clones count into the same tally.
 #[derive(Clone)]
 pub(crate) struct Pipeline {
+    /// It writes old records beside the consumers.
+    pub is_replay: bool,
     pub writer: RowWriter,
     pub on_bad: OnBad,
     pub tally: Arc<Tally>,

@@ -42,6 +42,11 @@ pub(super) struct Checker {
     pub violation: Option<Violation>,
     /// A repeat cannot be recognised once compaction has left a null without its delete event.
     pub allows_steps_back: bool,
+    /// A partial change may have met an outdated row, which only a repair can notice.
+    pub allows_outdated_merges: bool,
+    pub has_outdated_merge: bool,
+    /// When another program last removed each row.
+    pub removed_ms: BTreeMap<Id, i64>,
     /// How far each key has come since Redis last lost a write of it.
     reached: BTreeMap<Id, Lsn>,
     /// The keys that have lost a tombstone of this version, and have got nothing as new since.
@@ -58,6 +63,9 @@ impl Checker {
             database,
             violation: None,
             allows_steps_back: false,
+            allows_outdated_merges: false,
+            has_outdated_merge: false,
+            removed_ms: BTreeMap::new(),
             reached,
             unguarded,
             swept,
@@ -77,7 +85,7 @@ impl Checker {
             format!("{} at {}", entry.value.as_deref().unwrap_or("a tombstone"), entry.version)
         });
         self.trace.add(format_args!("  Redis {key} holds {shown} ({cause:?})"));
-        let Some(id) = key.strip_prefix(KEY_PREFIX).and_then(|id| id.parse().ok()) else { return };
+        let Some(id) = id_of(key) else { return };
 
         let [old, new] = [before, after].map(|entry| entry.as_ref().map(|entry| entry.version));
         let is_behind = |lost: &Version| new.is_none_or(|new| lost.is_newer_than(&new) == Ok(true));
@@ -89,10 +97,16 @@ impl Checker {
         if is_tombstone(after) && old == new && (was_swept || !is_tombstone(before)) {
             self.swept.insert(id);
         }
-        let row = match row_of(after.as_ref()) {
+        let mut row = match row_of(after.as_ref()) {
             Ok(row) => row,
             Err(error) => return self.report(Violation::WrongRow(format!("{shown}: {error}"))),
         };
+        if self.allows_outdated_merges
+            && let Some(real) = row.as_ref().and_then(|row| self.database.at_revision_of(row))
+        {
+            self.has_outdated_merge |= row.as_ref() != Some(&real);
+            row = Some(real);
+        }
         let Some(first) = self.database.first_with(id, row.as_ref(), 0) else {
             return self.report(Violation::WrongRow(format!("row {id} never was {shown}")));
         };
@@ -138,6 +152,9 @@ impl Checker {
             if row.is_some() && self.unguarded.contains_key(&id) {
                 continue;
             }
+            if self.removed_ms.get(&id).is_some_and(|removed_ms| *removed_ms >= promise.before_ms) {
+                continue;
+            }
             let promised = self.promised_lsn(id, &records);
             if self.database.first_with(id, row.as_ref(), promised).is_none() {
                 let what = format!("row {id} should have come to {promised}, and is {row:?}");
@@ -177,6 +194,10 @@ impl Checker {
                 .then(|| format!("row {id} is {stored:?} in Redis, and {expected:?} in the table"))
         })
     }
+}
+
+pub(super) fn id_of(key: &str) -> Option<Id> {
+    key.strip_prefix(KEY_PREFIX)?.parse().ok()
 }
 
 fn is_tombstone(entry: &Option<Entry>) -> bool {

@@ -93,6 +93,11 @@ impl Database {
         later.find(|change| change.result_for(id) == Some(state)).map(|change| change.lsn)
     }
 
+    /// The row that had the id and the revision of `row`.
+    pub(super) fn at_revision_of(&self, row: &Row) -> Option<Row> {
+        self.changes.get(row.revision.checked_sub(1)? as usize)?.result_for(row.id)?.cloned()
+    }
+
     /// Inserts or updates the row. With `keeps_body`, an update leaves the large column alone.
     pub(super) fn upsert(&mut self, id: Id, keeps_body: bool, now_ms: i64) {
         let revision = self.lsn() + 1;

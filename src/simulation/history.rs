@@ -29,8 +29,15 @@ pub(super) struct Options {
 pub(super) struct Outcome {
     pub trace: Vec<String>,
     pub result: Result<Ending, Violation>,
+    pub counts: Counts,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct Counts {
     /// How many writes have skipped the guard.
     pub direct_writes: u64,
+    /// A row was wrong until a repair, in one of the ways that the guarantees list.
+    pub has_outdated_merge: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,18 +63,17 @@ pub(super) fn run(seed: u64, options: Options) -> Outcome {
         tracing::subscriber::set_default(log.with_writer(move || trace.clone()).finish())
     });
 
-    let mut direct_writes = 0;
-    let history =
-        || LocalSet::new().block_on(&runtime, live(seed, trace.clone(), &mut direct_writes));
+    let mut counts = Counts::default();
+    let history = || LocalSet::new().block_on(&runtime, live(seed, trace.clone(), &mut counts));
     let result = catch_unwind(AssertUnwindSafe(history)).unwrap_or_else(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str);
         let text = text.or(panic.downcast_ref::<&str>().copied());
         Err(Violation::Panic(text.unwrap_or_default().to_owned()))
     });
-    Outcome { trace: trace.lines(), result, direct_writes }
+    Outcome { trace: trace.lines(), result, counts }
 }
 
-async fn live(seed: u64, trace: Trace, direct_writes: &mut u64) -> Result<Ending, Violation> {
+async fn live(seed: u64, trace: Trace, counts: &mut Counts) -> Result<Ending, Violation> {
     let mut random = StdRng::seed_from_u64(seed);
     let scenario = Scenario::draw(&mut random);
     trace.add(format_args!("seed {seed}: {scenario:?}"));
@@ -78,7 +84,8 @@ async fn live(seed: u64, trace: Trace, direct_writes: &mut u64) -> Result<Ending
     }
     world.heal();
     let ending = finish(&mut world).await;
-    *direct_writes = world.redis.direct_writes().count;
+    counts.direct_writes = world.redis.direct_writes().count;
+    counts.has_outdated_merge = lock(&world.checker).has_outdated_merge;
     ending
 }
 

@@ -45,13 +45,14 @@ fn every_history_keeps_the_three_rules() {
         if let Err(violation) = &outcome.result {
             println!("seed {seed}: {violation}");
         }
-        (outcome.result.ok(), outcome.direct_writes)
+        (outcome.result.ok(), outcome.counts)
     };
     // A history makes its thread's clock a simulated one, so the threads are not the shared ones.
     let threads = rayon::ThreadPoolBuilder::new().build().unwrap();
-    let (endings, direct_writes): (Vec<_>, Vec<_>) =
+    let (endings, counts): (Vec<_>, Vec<_>) =
         threads.install(|| (first..first + count).into_par_iter().map(run).unzip());
-    let direct_writes: u64 = direct_writes.into_iter().sum();
+    let direct_writes: u64 = counts.iter().map(|it| it.direct_writes).sum();
+    let outdated_merges = counts.iter().filter(|it| it.has_outdated_merge).count();
 
     let count_of = |ending| endings.iter().filter(|&&it| it == ending).count();
     println!(
@@ -62,6 +63,7 @@ fn every_history_keeps_the_three_rules() {
         count_of(None),
     );
     println!("{direct_writes} writes have skipped the guard");
+    println!("{outdated_merges} histories had a merge onto an outdated row, until its repair");
     assert!(direct_writes > 0 || count < DEFAULT_SEEDS);
     assert_eq!(count_of(None), 0, "repeat a history with: scripts/simulate --seed N");
 }

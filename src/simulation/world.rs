@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use rand::seq::IteratorRandom as _;
 use tokio::time::{Instant, sleep};
 
-use super::checker::{Checker, Violation};
+use super::checker::{Checker, Violation, id_of};
 use super::database::Id;
 use super::debezium::{Debezium, Outgoing, snapshot_record};
 use super::kafka::{Cluster, Network, SESSION_TIMEOUT};
@@ -140,6 +140,8 @@ impl World {
     pub(super) async fn resend_and_prune(&mut self) -> Result<(), Violation> {
         self.trace.add("the operator has every row sent again");
         self.allows_partial_view = true;
+        // The new setting needs a restart.
+        self.consumers.iter().filter_map(|slot| slot.process.as_ref()).for_each(Process::terminate);
         let (cluster, checker) = (self.cluster.clone(), self.checker.clone());
         let last_id = self.scenario.last_id;
         let send_rows = move || send_snapshot(&cluster, &checker, last_id);
@@ -258,6 +260,11 @@ impl World {
         {
             return true;
         }
+        // Without an id, only records that were read tell one topic from the next.
+        let is_read = broker.is_consumed() && broker.topic.logs.iter().any(|log| log.end() > 0);
+        if event == RecreatedTopic && !self.scenario.kafka.has_topic_ids && !is_read {
+            return true;
+        }
         if !has_both || !erases_redis && !erases_commits {
             return false;
         }
@@ -301,7 +308,7 @@ impl World {
             Event::Replay => self.start_or_disturb_replay(),
             Event::Rebalance => self.cluster.broker().rebalance(),
             Event::KafkaNetwork => self.disturb_kafka(),
-            Event::AddedPartition => self.cluster.broker().add_partition(),
+            Event::AddedPartition => self.add_partition(),
             Event::Compaction => {
                 let before_ms =
                     now_ms() - MIN_COMPACTION_LAG_MS - self.random.random_range(0..5000);
@@ -424,6 +431,15 @@ impl World {
         self.redis_heals_at = Instant::now() + self.up_to(10_000);
     }
 
+    fn add_partition(&mut self) {
+        self.cluster.broker().add_partition();
+        let partitions = self.cluster.broker().topic.logs.len();
+        // A key can now have left its partition and come back.
+        if partitions >= self.scenario.kafka.partitions + 2 {
+            lock(&self.checker).allows_outdated_merges = true;
+        }
+    }
+
     /// Stops the group for so long that Kafka forgets it.
     async fn expire_offsets(&mut self) {
         let returns_at = Instant::now() + SESSION_TIMEOUT + self.up_to(20_000);
@@ -457,6 +473,12 @@ impl World {
         let keys: Vec<_> =
             sample.rows.into_iter().filter(is_unchanged).map(|(key, _)| key).collect();
         self.redis.remove(&keys);
+        let mut checker = lock(&self.checker);
+        // An earlier removal's repair, or a replay, can put an old state in a removed row's place.
+        checker.allows_outdated_merges |=
+            !checker.removed_ms.is_empty() || self.scenario.has(Event::Replay);
+        checker.removed_ms.extend(keys.iter().filter_map(|key| Some((id_of(key)?, now_ms()))));
+        drop(checker);
         self.note_lost_writes();
     }
 

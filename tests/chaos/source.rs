@@ -75,13 +75,14 @@ impl Source {
     pub fn create(plan: &Plan, servers: &Servers) -> Self {
         let database = Database::create(Engine::Postgres);
         database.run(&plan.roles.iter().map(|&role| table::schema(role)).collect::<String>());
+        database.run("CREATE TABLE signals (id text PRIMARY KEY, type text, data text)");
         let names = || plan.roles.iter().map(|role| role.name());
         let mut topics: Vec<_> =
             names().map(|name| Topic::create(&database.topic_name(name))).collect();
         let signals = Topic::create_with(&signal_topic(&database), 1);
         topics.push(Topic::create_with(&notification_topic(&database), 1));
         let settings = json!({
-            "table.include.list": names().map(|name| format!("public.{name}")).collect::<Vec<_>>().join(","),
+            "table.include.list": names().chain(["signals"]).map(|name| format!("public.{name}")).collect::<Vec<_>>().join(","),
             "publication.autocreate.mode": "filtered",
             "snapshot.mode": "no_data",
             "retriable.restart.connector.wait.ms": 500,
@@ -96,8 +97,8 @@ impl Source {
             "producer.override.compression.type": "lz4",
             // The connector finds an added partition within this time.
             "producer.override.metadata.max.age.ms": 1000,
-            "read.only": true,
-            "signal.enabled.channels": "kafka",
+            "signal.data.collection": "public.signals",
+            "signal.enabled.channels": "source,kafka",
             "signal.kafka.topic": signals.name,
             "signal.kafka.bootstrap.servers": service("KAFKA_BROKERS"),
             "signal.poll.interval.ms": 200,

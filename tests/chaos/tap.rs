@@ -1,6 +1,6 @@
 //! Checks every write to one Redis server, as `MONITOR` shows it, against the table's history.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Arc, RwLock};
@@ -58,6 +58,8 @@ struct Tap {
     port: u16,
     /// By id.
     places: Vec<Place>,
+    /// The clients that have begun a transaction. A replica's primary is not among them.
+    direct_writers: HashSet<String>,
 }
 
 /// Starts from what the server holds, and follows it until it is killed.
@@ -75,7 +77,13 @@ pub fn attach(node: &Redis, history: Arc<RwLock<History>>, report: Report) -> Jo
     let mut held = vec![0; length + 2];
     replies.read_exact(&mut held).unwrap();
 
-    let mut tap = Tap { history, report, port: node.port, places: Vec::new() };
+    let mut tap = Tap {
+        history,
+        report,
+        port: node.port,
+        places: Vec::new(),
+        direct_writers: HashSet::new(),
+    };
     thread::spawn(move || {
         let held = String::from_utf8_lossy(&held[..length]).replace('"', "\\\"");
         tap.check(held.lines(), "the start");
@@ -92,12 +100,13 @@ impl Tap {
     fn follow(&mut self, line: &str) {
         let Some((origin, command)) = line.split_once('"') else { return };
         let (name, arguments) = command.split_once('"').unwrap();
+        let client = origin.split_once('[').map_or("", |(_, client)| client);
         // Each is an id, and all up to the next key.
         let keys = || arguments.split(" \"chaos:row:v1:").skip(1);
         match name {
             // A key that moves here comes as a dump, in which its text stands uncompressed.
             "SET" | "MSET" | "DEL" | "RESTORE-ASKING" => {
-                if name != "RESTORE-ASKING" && !origin.contains("lua]") {
+                if self.direct_writers.contains(client) {
                     self.check_against_guard(keys());
                 }
                 let writes = self.check(keys(), origin);
@@ -108,6 +117,7 @@ impl Tap {
                     *place(&mut self.places, number(key).unwrap()) = Place::default();
                 }
             }
+            "WATCH" => _ = self.direct_writers.insert(client.to_owned()),
             "FLUSHALL" => self.places.clear(),
             _ => {}
         }

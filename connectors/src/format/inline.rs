@@ -67,7 +67,7 @@ fn wrapper(text: &str) -> Option<Wrapper<'_>> {
 }
 
 fn text(bytes: &[u8]) -> Result<&str, DecodeError> {
-    str::from_utf8(bytes).map_err(|_| {
+    simdutf8::basic::from_utf8(bytes).map_err(|_| {
         DecodeError::bad(
             "binary data without a schema id: neither JSON nor Avro in a known framing",
         )

@@ -6,7 +6,6 @@
 
 use ifnewer_connectors::Record;
 use ifnewer_store::consumer::Partitioning;
-use memchr::memmem;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::view::topic::Topic;
@@ -62,7 +61,8 @@ impl Homes {
     fn text_around(&self, mut key: &[u8], id: &str) -> Option<u64> {
         let mut digest = self.seed;
         for part in id.rsplit(':') {
-            let start = memmem::rfind(key, part.as_bytes())?;
+            // An id is short and near its key's end, so a prepared search would cost more.
+            let start = (0..=key.len()).rfind(|&at| key[at..].starts_with(part.as_bytes()))?;
             digest = xxh3_64_with_seed(&key[start + part.len()..], digest);
             key = &key[..start];
         }

@@ -16,7 +16,7 @@ use super::sweep::Sweeper;
 use super::{bad_records, holding};
 use crate::pipeline::Pipeline;
 use crate::pipeline::decode::chunk::Kind;
-use crate::pipeline::resolve::batch::{Batch, Chain, Fault};
+use crate::pipeline::resolve::batch::{Batch, Chain, Fault, Step};
 use crate::pipeline::resolve::key_state::{ChangeOutcome, Input, KeyState};
 use crate::pipeline::resolve::refusal::Refusal;
 use crate::runtime::clock::now_ms;
@@ -142,30 +142,25 @@ impl<'p> BatchWriter<'p> {
         self.pipeline.view().metadata().drop_former_rows(&keys.collect::<Vec<_>>()).await
     }
 
-    /// Asks for a repair where a record has come after a later one from another partition. That one
-    /// may have been merged without it, if the key had moved there and back, or is a fold's.
+    /// Asks for a repair where a partial change may have been merged onto an outdated row.
     async fn request_repairs(&self, batch: &Batch<'_>) -> Result<()> {
         let metadata = self.pipeline.view().metadata();
-        let mut keyspaces = Vec::new();
+        let mut requests = Vec::new();
         for step in &batch.steps {
-            let is_overtaken = match step.outcome {
-                Some(ChangeOutcome::Stale(Version::Change(stored))) => {
-                    stored.log().is_sibling_of(&step.partition.log)
-                }
-                _ => step.is_overtaken,
+            let is_replayed =
+                self.pipeline.is_replay && step.outcome == Some(ChangeOutcome::Written);
+            let cause = match (is_replayed, is_overtaken(step)) {
+                (true, _) => RepairCause::Replayed,
+                (_, true) => RepairCause::Overtaken,
+                _ => continue,
             };
-            if is_overtaken
-                && step.partition.claim().is_some()
-                && step.partition.is_responsible_for(step.record.offset)
-                && !keyspaces.contains(&step.keyspace())
-                && !step.is_left_behind()
-            {
-                keyspaces.push(step.keyspace());
+            if !requests.contains(&(step.keyspace(), cause)) && !step.is_left_behind() {
+                requests.push((step.keyspace(), cause));
             }
         }
-        for keyspace in keyspaces {
+        for (keyspace, cause) in requests {
             if KnownSchema::read(metadata, keyspace).await?.has_merges {
-                metadata.request_repair(keyspace, RepairCause::Overtaken).await?;
+                metadata.request_repair(keyspace, cause).await?;
             }
         }
         Ok(())
@@ -356,6 +351,20 @@ impl<'p> BatchWriter<'p> {
             condition,
         })
     }
+}
+
+/// Whether a member's record has come after a later one from another partition. That one may have
+/// been merged without it, if the key had moved there and back, or is a fold's.
+fn is_overtaken(step: &Step<'_>) -> bool {
+    let is_late = match step.outcome {
+        Some(ChangeOutcome::Stale(Version::Change(stored))) => {
+            stored.log().is_sibling_of(&step.partition.log)
+        }
+        _ => step.is_overtaken,
+    };
+    is_late
+        && step.partition.claim().is_some()
+        && step.partition.is_responsible_for(step.record.offset)
 }
 
 /// Cuts `chains` off where more than `count` of them would need their stored entries.

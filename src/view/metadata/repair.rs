@@ -11,6 +11,8 @@ use super::Metadata;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RepairCause {
+    /// A replay has written old states, onto which a consumer may have merged a new change.
+    Replayed,
     /// A key's record came after a later one from another partition, which may have needed it.
     #[default]
     Overtaken,
@@ -35,6 +37,9 @@ impl RepairRequest {
     /// Says what is being repaired, if anything is.
     pub(crate) fn why(&self) -> Option<&'static str> {
         self.is_due().then_some(match self.cause {
+            RepairCause::Replayed => {
+                "a replay has written rows, which are being checked against the topic"
+            }
             RepairCause::Overtaken => {
                 "keys have moved between partitions, so their rows are being checked against the topic"
             }

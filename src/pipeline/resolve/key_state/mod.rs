@@ -32,6 +32,8 @@ pub(crate) struct KeyState<'a> {
     pub is_evicted: bool,
     /// A cache has loaded what the key holds, or a migration has copied it.
     pub is_provisional: bool,
+    /// Redis has a row that counts as removed, and that a sweep may already have passed.
+    pub has_unswept_row: bool,
 }
 
 pub(crate) struct Input<'a, 'i> {
@@ -105,7 +107,7 @@ impl<'a> KeyState<'a> {
             && floor.needs_sweep()
             && floor.covers(&stored)
         {
-            self.value = None;
+            self.has_unswept_row |= self.value.take().is_some();
         }
         let is_row = item.kind != Kind::Delete && !input.is_below_floor;
         if item.needs_free_id
@@ -139,7 +141,8 @@ impl<'a> KeyState<'a> {
         }
         if let Some(current) = self.version.filter(|_| !is_newer) {
             // A row that was written before its floor was known is removed again.
-            let is_taken_back = input.is_below_floor && self.value.is_some() || input.rewrites;
+            let has_row = self.value.is_some() || self.has_unswept_row;
+            let is_taken_back = input.is_below_floor && has_row || input.rewrites;
             let is_renewed = input.renews && self.value.is_none();
             if version != current || !(is_taken_back || is_renewed) {
                 let is_later = self.origin.is_some_and(|origin| item.origin.is_newer_than(&origin));
@@ -173,6 +176,7 @@ impl<'a> KeyState<'a> {
             Err(Refusal::Baseless(_) | Refusal::Held(_)) if self.is_cache => (None, true),
             value => (value?, false),
         };
+        self.has_unswept_row = false;
         self.version = Some(version);
         self.origin = Some(item.origin);
         Ok(if self.value.is_some() { ChangeOutcome::Written } else { ChangeOutcome::Deleted })
