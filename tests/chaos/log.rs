@@ -44,6 +44,8 @@ impl Log {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", service("KAFKA_BROKERS"));
         config.set("reconnect.backoff.max.ms", "1000");
+        // With the default, the client may never answer again once the broker has been killed.
+        config.set("metadata.recovery.strategy", "none");
         let (deliveries, is_compacted) = Default::default();
         let admin = config.create().unwrap();
         let log = Arc::new(Self { name: name.into(), admin, deliveries, is_compacted });
