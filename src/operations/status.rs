@@ -192,7 +192,9 @@ impl StatusReader {
                 _ => time.or(offsets.commit_metadata.map(|metadata| metadata.fresh_ms)).map(age),
             };
             one.lag_seconds = lag.map(|lag| lag.as_secs_f64());
-            if lag.is_none_or(|lag| lag > LIVE_WITHIN) {
+            // Behind a compacted range, records may be older than the commit's time.
+            let is_age_unknown = !self.is_member && one.lag_records > 0 && time.is_none();
+            if is_age_unknown || lag.is_none_or(|lag| lag > LIVE_WITHIN) {
                 one.state = one.state.max(PartitionStatus::CatchingUp);
             }
         }

@@ -127,8 +127,10 @@ impl World {
         // Without topic ids, offsets that are gone look like a topic that was created again.
         let has_no_ids = !self.scenario.kafka.has_topic_ids;
         // A partial change that meets a vanished row holds its key.
-        let may_lose_base =
-            self.scenario.has(Event::DeletedKeys) && self.scenario.has(Event::PartialUpdate);
+        // So does one on a compacted topic whose commits were lost.
+        let may_lose_base = self.scenario.has(Event::PartialUpdate)
+            && (self.scenario.has(Event::DeletedKeys)
+                || self.scenario.kafka.is_compacted && self.scenario.has(Event::KafkaNetwork));
         self.has_lost_records()
             || self.has_bad_records
             || may_lose_base
@@ -287,6 +289,7 @@ impl World {
             Event::ConnectorRestart => {
                 self.debezium.restart();
                 self.has_resent = true;
+                lock(&self.checker).has_repeats = true;
                 self.send_changes();
             }
             Event::IncrementalSnapshot => {

@@ -27,6 +27,7 @@ pub mod metadata;
 mod protocol;
 #[cfg(feature = "simulation")]
 pub mod simulation;
+mod slot;
 mod store;
 
 pub use backend::redis::{RedisOptions, SentinelOptions};

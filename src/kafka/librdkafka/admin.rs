@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::ffi::CString;
 use std::ptr::{self, NonNull};
+use std::time::Duration;
 
 use anyhow::Result;
 use rdkafka::bindings as rd;
@@ -14,6 +15,9 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use super::factory::{ErrorLog, REQUEST_TIMEOUT};
 use super::queue::{OwnedEvent, slice, text};
 use crate::kafka::api::GroupDescription;
+
+/// The highest timeout that librdkafka accepts.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// What the user may do. If a broker does not report the rights, everything counts as allowed.
 #[derive(Debug, Clone, Copy)]
@@ -40,7 +44,7 @@ pub(crate) fn describe_topics(
     // alive.
     unsafe {
         let kind = Request::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS;
-        let event = request(client, kind, with_rights, |options, queue| {
+        let event = request(client, kind, REQUEST_TIMEOUT, with_rights, |options, queue| {
             let topics =
                 rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
             rd::rd_kafka_DescribeTopics(client.native_ptr(), topics, options, queue);
@@ -71,6 +75,9 @@ pub(crate) fn describe_topics(
 
 /// Describes a consumer group. Unlike the safe wrapper's listing, this knows both group protocols
 /// and needs no right on the cluster.
+///
+/// After an error, `client` must be dropped. librdkafka frees a request twice if its timeout passes
+/// while it waits for the coordinator. So the request is left pending, and ends with its client.
 pub(crate) fn describe_group(
     client: &Client<ErrorLog>,
     name: &str,
@@ -79,7 +86,7 @@ pub(crate) fn describe_group(
     // SAFETY: as above.
     unsafe {
         let kind = Request::RD_KAFKA_ADMIN_OP_DESCRIBECONSUMERGROUPS;
-        let event = request(client, kind, true, |options, queue| {
+        let event = request(client, kind, LONGEST_TIMEOUT, true, |options, queue| {
             let mut names = name.as_ptr();
             rd::rd_kafka_DescribeConsumerGroups(client.native_ptr(), &mut names, 1, options, queue);
         })?;
@@ -121,14 +128,16 @@ impl Rights {
     }
 }
 
-/// Calls `send` to make a request, and waits for the response.
+/// Calls `send` to make a request, and waits a little longer than `REQUEST_TIMEOUT` for the response.
+/// librdkafka gives the request up after `timeout`.
 fn request(
     client: &Client<ErrorLog>,
     kind: Request,
+    timeout: Duration,
     with_rights: bool,
     send: impl FnOnce(*const rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
 ) -> Result<OwnedEvent, KafkaError> {
-    let timeout = REQUEST_TIMEOUT.as_millis() as i32;
+    let [timeout, patience] = [timeout, REQUEST_TIMEOUT * 6 / 5].map(|it| it.as_millis() as i32);
     // SAFETY: each handle is destroyed once, after its last use.
     unsafe {
         let options = rd::rd_kafka_AdminOptions_new(client.native_ptr(), kind);
@@ -136,7 +145,7 @@ fn request(
         rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, with_rights.into());
         let queue = rd::rd_kafka_queue_new(client.native_ptr());
         send(options, queue);
-        let event = NonNull::new(rd::rd_kafka_queue_poll(queue, 2 * timeout)).map(OwnedEvent);
+        let event = NonNull::new(rd::rd_kafka_queue_poll(queue, patience)).map(OwnedEvent);
         rd::rd_kafka_queue_destroy(queue);
         rd::rd_kafka_AdminOptions_destroy(options);
 

@@ -36,6 +36,8 @@ pub(crate) struct AdminCatalog {
     /// This client has the projection's group id, but never joins the group.
     client: NativeConsumer,
     admin: AdminClient<ErrorLog>,
+    /// The client that describes the group. It is made on demand, and again after each failure.
+    describer: Mutex<Option<AdminClient<ErrorLog>>>,
     kafka: ClientFactory,
     group: String,
     is_new: AtomicBool,
@@ -49,6 +51,7 @@ impl AdminCatalog {
         Ok(Self {
             client: kafka.outsider(group)?,
             admin: kafka.client(&[])?,
+            describer: Mutex::default(),
             kafka: kafka.clone(),
             group: group.to_owned(),
             is_new: true.into(),
@@ -298,7 +301,14 @@ impl Catalog for AdminCatalog {
     }
 
     fn describe_group(&self) -> Result<GroupDescription, RequestError> {
-        admin::describe_group(self.admin.inner(), &self.group).map_err(|error| self.failure(&error))
+        let known = lock(&self.describer).take();
+        let describer = known.map_or_else(|| self.kafka.client(&[]), Ok);
+        let describer = describer
+            .map_err(|error| self.failure(&KafkaError::ClientCreation(format!("{error:#}"))))?;
+        let group = admin::describe_group(describer.inner(), &self.group);
+        let group = group.map_err(|error| self.failure(&error))?;
+        *lock(&self.describer) = Some(describer);
+        Ok(group)
     }
 }
 

@@ -22,7 +22,7 @@ const DEFAULTS: [(&str, &str); 13] = [
     ("reconnect.backoff.max.ms", "2000"),
     ("topic.metadata.refresh.interval.ms", "10000"),
     ("group.protocol", "classic"),
-    // With the default, a client whose brokers were all down may never answer an admin request again.
+    // With the default, a client whose brokers were all down can spin on a connection that it has given up.
     ("metadata.recovery.strategy", "none"),
     // Memory: what is prefetched, and one more reply. `FetchSize` keeps compressed replies smaller.
     ("queued.max.messages.kbytes", "8192"),

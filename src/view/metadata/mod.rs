@@ -171,12 +171,15 @@ impl Metadata {
         Ok(topics)
     }
 
+    /// Whether `keyspace` has had records from another topic than those of `logs`, which may have
+    /// gained partitions meanwhile.
     pub(crate) async fn has_logs_besides(&self, keyspace: &Keyspace, logs: &[Log]) -> Result<bool> {
-        let known: Vec<_> = logs.iter().map(|&log| log_key(keyspace, log)).collect();
+        let is_known =
+            |log: Log| logs.iter().any(|known| *known == log || known.is_sibling_of(&log));
         let prefix = Kind::Log.key_with(keyspace, "");
         let mut scan = self.store.scan(&prefix);
         while let Some(page) = next_page(&mut scan).await? {
-            if page.iter().any(|key| !known.contains(key)) {
+            if !page.iter().all(|key| Log::parse(&key[prefix.len()..]).is_some_and(is_known)) {
                 return Ok(true);
             }
         }

@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Kind;
 use crate::Keyspace;
-use crate::protocol::slot::{slot, tag};
+use crate::slot::{slot, tag};
 
 /// The keys of one keyspace's table.
 #[derive(Debug, Clone)]

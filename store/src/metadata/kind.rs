@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use crate::Keyspace;
-use crate::protocol::slot::{slot, tag};
+use crate::slot::{slot, tag};
 
 const FORMER_ROW_TTL: Duration = Duration::from_secs(3600);
 const SKIP_TTL: Duration = Duration::from_secs(30 * 24 * 3600);

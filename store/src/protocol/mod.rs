@@ -4,5 +4,4 @@ pub(crate) mod invalidation;
 pub(crate) mod layout;
 pub(crate) mod operation;
 pub(crate) mod script;
-pub(crate) mod slot;
 pub(crate) mod watermark;

@@ -22,8 +22,16 @@ impl History {
         assert_eq!(lines.next().unwrap(), "+OK");
         Self(std::thread::spawn(move || {
             let mut writes = Writes::new();
+            // Scripts write, and so do the clients that have begun a transaction. A test does neither.
+            let mut writers = vec!["lua".to_owned()];
             for line in lines.take_while(|line| !line.ends_with(r#""ECHO" "end of history""#)) {
-                if line.contains(r#"] "MSET""#) || line.contains(r#"] "SET""#) {
+                let Some((origin, command)) = line.split_once("] ") else { continue };
+                let client = origin.rsplit(' ').next().unwrap().to_owned();
+                if command.starts_with(r#""WATCH""#) {
+                    writers.push(client);
+                } else if writers.contains(&client)
+                    && [r#""MSET""#, r#""SET""#].iter().any(|name| command.starts_with(name))
+                {
                     for pair in arguments(&line)[1..]
                         .chunks_exact(2)
                         .filter(|pair| pair[1].starts_with('{'))

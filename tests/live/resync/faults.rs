@@ -79,7 +79,10 @@ fn survives_overlaps_and_kills(engine: Engine) {
     let mut writers = Writers::create_table(&database);
     let quiet: Vec<_> = (100..700).map(|id| format!("({id}, 0, 0, 'quiet')")).collect();
     database.run(&format!("INSERT INTO items VALUES {}", quiet.join(",")));
-    let chain = Chain::of(&database, "10s");
+    let mut chain = Chain::of(&database, "10s");
+    if engine == Engine::Postgres {
+        chain = chain.with_signal_table(&database);
+    }
     let mut worker = Worker::start_with(Duration::from_millis(200), false);
     let connector = Connector::start(&worker.url, &database.name, chain.connector_settings.clone())
         .supervised();

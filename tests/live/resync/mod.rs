@@ -52,6 +52,17 @@ impl Chain {
         Self { topic, signals, projection, redis, connector_settings }
     }
 
+    /// Has the connector mark its chunks in a table of PostgreSQL, in place of `read.only`.
+    fn with_signal_table(mut self, database: &Database) -> Self {
+        database.run("CREATE TABLE signals (id text PRIMARY KEY, type text, data text)");
+        let signalling = &mut self.connector_settings[1];
+        signalling["read.only"] = false.into();
+        signalling["signal.enabled.channels"] = "source,kafka".into();
+        signalling["signal.data.collection"] = "public.signals".into();
+        signalling["poll.interval.ms"] = 10.into();
+        self
+    }
+
     fn await_live(&self) {
         wait_for("the state live", || self.projection.start(&["status"]).await_end().success());
     }

@@ -15,7 +15,7 @@ fn a_busy_table_with_large_values_is_mended_after_expiry_and_a_flush() {
          CREATE SEQUENCE stop;"
     ));
     let table = || database.rows("SELECT to_jsonb(items) FROM items");
-    let chain = Chain::of(&database, "2m");
+    let chain = Chain::of(&database, "2m").with_signal_table(&database);
     let _connector =
         Connector::shared(&database.name, chain.connector_settings.clone()).supervised();
     let mut consumer = chain.projection.consume();

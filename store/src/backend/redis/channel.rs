@@ -12,7 +12,7 @@ use super::Redis;
 use super::connection::dialer::Role;
 use super::connection::node::Node;
 use crate::Error;
-use crate::protocol::slot::slot;
+use crate::slot::slot;
 
 /// The means to check a subscription.
 pub(crate) struct Subscriber {

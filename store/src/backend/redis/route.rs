@@ -13,7 +13,7 @@ use super::connection::topology::Topology;
 use crate::Error;
 use crate::backoff::doubling;
 use crate::protocol::script::Script;
-use crate::protocol::slot::slot;
+use crate::slot::slot;
 
 /// How often a batch follows slots that are on the move before it gives up.
 const ROUNDS: u64 = 8;

@@ -12,7 +12,7 @@ use crate::Error;
 use crate::backend::redis::Redis;
 use crate::backend::redis::connection::node::Node;
 use crate::backend::redis::eviction::eviction_of;
-use crate::protocol::slot::SLOTS;
+use crate::slot::SLOTS;
 
 /// A primary that comes or goes unwatched for longer than this may have lost keys meanwhile.
 const UNWATCHED: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use redis::{ConnectionAddr, Value};
 
 use crate::backend::redis::connection::dialer::beside;
 use crate::backend::redis::connection::node::Node;
-use crate::protocol::slot::SLOTS;
+use crate::slot::SLOTS;
 
 /// How many members of a Cluster are asked for its topology at once.
 const INFORMANTS: usize = 7;
