@@ -82,6 +82,16 @@ impl TopicSnapshot {
         Ok(snapshot)
     }
 
+    /// Fails if a topic has been created again since. A reader notices that only from its own start.
+    pub(crate) async fn ensure_same_topics(&self, view: &View) -> Result<()> {
+        let now = ask_kafka(None, || self.catalog.topics(&view.projection.topics)).await?;
+        for (name, then) in self.topics.iter().filter(|(_, facts)| facts.has_id) {
+            let is_same = now.get(name).is_some_and(|facts| facts.id == then.id);
+            ensure!(is_same, "the topic {name} has been deleted meanwhile; run it again");
+        }
+        Ok(())
+    }
+
     pub(crate) fn topics(&self) -> impl Iterator<Item = &Topic> {
         self.partition_ranges.iter().filter(|range| range.number == 0).map(|range| &*range.topic)
     }

@@ -85,6 +85,7 @@ impl Replay<'_> {
         let read = async |name, readings: Vec<_>, rate, is_again| {
             let ranges =
                 RangeReader::new(kafka, readings)?.watching_gaps(topic_snapshot.compacted_logs());
+            topic_snapshot.ensure_same_topics(pipeline.view()).await?;
             if is_again {
                 ranges.read_again();
             }

@@ -92,7 +92,7 @@ async fn live(seed: u64, trace: Trace, counts: &mut Counts) -> Result<Ending, Vi
 /// At the end Redis equals the database, or the status says that it does not and its remedy works.
 async fn finish(world: &mut World) -> Result<Ending, Violation> {
     let mut since = Instant::now();
-    let mut ending = Ending::Live;
+    let mut remedies = 0;
     loop {
         sleep(Duration::from_secs(2)).await;
         world.supervise().await;
@@ -107,11 +107,12 @@ async fn finish(world: &mut World) -> Result<Ending, Violation> {
             difference = lock(&world.checker).lost_tombstone();
         }
         if status.is_live() && difference.is_none() {
-            return Ok(ending);
+            return Ok(if remedies == 0 { Ending::Live } else { Ending::Mended });
         }
-        if status.needs_operator() && world.may_need_operator() && ending == Ending::Live {
+        // The restart that belongs to the remedy can reveal a further loss.
+        if status.needs_operator() && world.may_need_operator() && remedies < 2 {
             world.resend_and_prune().await?;
-            ending = Ending::Mended;
+            remedies += 1;
             since = Instant::now();
         }
         if since.elapsed() > RECOVERY {

@@ -210,10 +210,15 @@ pub(super) async fn release_settled(
         for step in
             batch.steps.iter().filter(|it| it.is_settled() && std::ptr::eq(it.keyspace(), keyspace))
         {
+            // A stale repeat has a late offset, and yet brings the key no further.
+            let reached = match &step.outcome {
+                Some(ChangeOutcome::Stale(Version::Change(stored))) => stored,
+                _ => &step.item.origin,
+            };
             let record_key = has_record_keys.then(|| record_name(step.partition, step.record));
             for name in std::iter::once(step.key).chain(record_key.as_deref()) {
                 if counts.may_include(name) {
-                    applied.entry(name.to_owned()).or_default().push(&step.item.origin);
+                    applied.entry(name.to_owned()).or_default().push(reached);
                 }
             }
         }
