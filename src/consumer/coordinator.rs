@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::assignment::{AssignedPartition, Assignment};
 use super::checkpoints::save_checkpoints;
 use super::eviction_repair::EvictionRepair;
-use super::monitoring::sampler::Sampler;
+use super::monitoring::sampler::{Sampler, seed_samples};
 use super::opening::{Opening, open_partitions};
 use crate::group::mapping_writers::observe_mapping;
 use crate::kafka::api::Kafka;
@@ -169,6 +169,7 @@ impl<'c> CheckpointCoordinator<'c> {
         let (sampler, group) = (self.sampler.clone(), self.kafka.group().to_owned());
         self.last_saved = Instant::now();
         self.saving = Some(Task::spawn(async move {
+            seed_samples(&view, &partitions).await?;
             let evictions = save_checkpoints(&view, &partitions).await?;
             if sampler.lock().await.tend(&view, &group, &partitions).await {
                 tally.add(Summary { rewinds: 1, ..Summary::default() });

@@ -263,11 +263,18 @@ impl<'a> Facts<'a> {
         self.stored.is_successor.then_some(LossCause::NewTopic)
     }
 
-    /// Whether compaction may have removed deletes that came after Redis's checkpoint.
+    /// Whether compaction may have removed deletes of rows that Redis holds.
     fn may_lack_deletes(&self) -> bool {
-        self.checkpoint.zip(self.deletes_kept).is_some_and(|(kept, deletes_kept)| {
-            kept.offset > 0 && self.now_ms - kept.time_ms > millis(deletes_kept)
-        })
+        let fresh_ms = match self.checkpoint {
+            Some(kept) if kept.offset > 0 => Some(kept.time_ms),
+            // Rows can have been written after the last checkpoint.
+            _ if self.stored.has_rows => {
+                self.offsets.commit_metadata.as_ref().map(|it| it.fresh_ms)
+            }
+            _ => None,
+        };
+        let age_ms = fresh_ms.map(|fresh_ms| self.now_ms - fresh_ms);
+        age_ms.zip(self.deletes_kept).is_some_and(|(age_ms, kept)| age_ms > millis(kept))
     }
 
     fn has_evicted(&self, recovery: &RecoveryState) -> bool {
@@ -418,6 +425,13 @@ mod tests {
             let kept = Some(Duration::from_secs(seconds));
             let outcome = outcome((0, 50), Some(20), |facts, _| facts.deletes_kept = kept);
             assert_eq!(outcome, Ok((20, true, Some(is_for_good))));
+        }
+        for (fresh_ms, is_for_good) in [(NOW_MS - 2000, true), (NOW_MS, false)] {
+            let without_checkpoint = outcome((0, 50), None, |facts, commit_metadata| {
+                facts.deletes_kept = Some(Duration::from_secs(1));
+                commit_metadata.fresh_ms = fresh_ms;
+            });
+            assert_eq!(without_checkpoint, Ok((0, true, Some(is_for_good))));
         }
         let evicted = outcome((0, 50), Some(50), |facts, _| facts.evictions = 3);
         assert_eq!(evicted, Ok((50, true, None)));

@@ -8,7 +8,6 @@ use ifnewer_store::{Entry, Version};
 use super::database::{Database, Id, Lsn, Row};
 use super::kafka::{Appended, Topic};
 use super::trace::Trace;
-use crate::runtime::clock::now_ms;
 
 const KEY_PREFIX: &str = "shop:item:v1:";
 
@@ -46,9 +45,7 @@ pub(super) struct Checker {
     /// A partial change may have met an outdated row, which only a repair can notice.
     pub allows_outdated_merges: bool,
     pub has_outdated_merge: bool,
-    /// The connector has sent changes again, which a lost tombstone no longer refuses.
-    pub has_repeats: bool,
-    /// When each key was last removed in a way that takes up to 10 s to notice.
+    /// When another program last removed each row. That takes up to 10 s to notice.
     pub removed_ms: BTreeMap<Id, i64>,
     /// How far each key has come since Redis last lost a write of it.
     reached: BTreeMap<Id, Lsn>,
@@ -68,7 +65,6 @@ impl Checker {
             allows_steps_back: false,
             allows_outdated_merges: false,
             has_outdated_merge: false,
-            has_repeats: false,
             removed_ms: BTreeMap::new(),
             reached,
             unguarded,
@@ -92,12 +88,13 @@ impl Checker {
         let Some(id) = id_of(key) else { return };
 
         let [old, new] = [before, after].map(|entry| entry.as_ref().map(|entry| entry.version));
-        let is_behind = |lost: &Version| new.is_none_or(|new| lost.is_newer_than(&new) == Ok(true));
+        let is_behind = |lost: &Version| match new {
+            Some(new) if new == *lost => !is_tombstone(after),
+            Some(new) => new.is_newer_than(lost) != Ok(true),
+            None => true,
+        };
         if let Some(lost) = old.filter(|_| *cause == ChangeCause::Fault && is_tombstone(before)) {
             self.unguarded.entry(id).or_insert(lost);
-            if self.has_repeats {
-                self.removed_ms.insert(id, now_ms());
-            }
         }
         self.unguarded.retain(|own, lost| *own != id || is_behind(lost));
         let was_swept = self.swept.remove(&id);

@@ -289,7 +289,6 @@ impl World {
             Event::ConnectorRestart => {
                 self.debezium.restart();
                 self.has_resent = true;
-                lock(&self.checker).has_repeats = true;
                 self.send_changes();
             }
             Event::IncrementalSnapshot => {

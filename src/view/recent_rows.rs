@@ -13,6 +13,7 @@ use crate::runtime::lock;
 /// An older row may have been deleted since, and its tombstone may have expired.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
+#[derive(Clone)]
 pub(crate) struct RecentRow {
     pub key: String,
     pub key_version: u32,
@@ -25,6 +26,7 @@ pub(crate) struct RecentRow {
 pub(crate) struct RecentRows {
     rows: Mutex<Vec<RecentRow>>,
     is_full: AtomicBool,
+    has_shown_first: AtomicBool,
 }
 
 impl RecentRows {
@@ -48,6 +50,15 @@ impl RecentRows {
         let mut rows = lock(&self.rows);
         rows.retain(|row| row.written.elapsed() < LONGEST_WAIT);
         rows.extract_if(.., |row| row.key_version == key_version).collect()
+    }
+
+    /// Returns copies of the reading's first rows, once.
+    pub(crate) fn first(&self) -> Vec<RecentRow> {
+        let rows = lock(&self.rows);
+        if rows.is_empty() || self.has_shown_first.swap(true, Relaxed) {
+            return Vec::new();
+        }
+        rows.iter().filter(|row| row.written.elapsed() < LONGEST_WAIT).cloned().collect()
     }
 
     pub(crate) fn ask_for_more(&self) {

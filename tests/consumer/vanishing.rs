@@ -63,6 +63,17 @@ fn they_are_noticed_if_they_vanished_while_no_consumer_ran() {
 }
 
 #[test]
+fn a_member_that_lacks_the_first_partition_samples_its_rows_before_it_commits() {
+    let (topic, mut table) = (Topic::new(2), Table::new(2));
+    let product = Product::on(&topic.name, "");
+    let _consumers = [product.start(&["run"]), product.start(&["run"])];
+    wait_for("both members", || topic.members(&product.item_group()) == 2);
+    topic.send(&table.put(1).news());
+    topic.await_committed(&product.item_group());
+    assert_eq!(sampled_keys(&product), BTreeSet::from(["shop:item:v1:1".to_owned()]));
+}
+
+#[test]
 fn what_ifnewer_itself_removes_raises_no_alarm() {
     let (topic, mut table) = (Topic::new(1), Table::new(1));
     let product = Product::on(&topic.name, "layout = 'string'");

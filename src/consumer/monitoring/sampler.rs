@@ -22,6 +22,7 @@ use crate::view::View;
 use crate::view::metadata::repair::RepairCause;
 use crate::view::metadata::sample::{Fate, LONGEST_KEY, SAMPLE_SIZE, Sample, SampledRow};
 use crate::view::partition::Partition;
+use crate::view::recent_rows::RecentRow;
 use crate::view::rows::{is_row, next_page};
 
 const INTERVAL: Duration = Duration::from_secs(2);
@@ -182,6 +183,32 @@ impl Sampler {
         self.scan = Some((prefix.to_owned(), scan.position()));
         Ok(page.unwrap_or_default())
     }
+}
+
+/// Fills short samples with the first rows of new readings. Every member does this before it saves
+/// checkpoints, or rows could count as written, and vanish, before any sample knows of them.
+pub(crate) async fn seed_samples(view: &View, partitions: &[Arc<Partition>]) -> Result<()> {
+    let mut seeds: BTreeMap<String, Vec<RecentRow>> = BTreeMap::new();
+    for partition in partitions.iter().filter(|_| view.is_sampled()) {
+        for row in partition.recent_rows.first() {
+            let keyspace =
+                partition.topic.keyspaces.iter().find(|it| it.version() == row.key_version);
+            let Some(keyspace) = keyspace else { continue };
+            seeds.entry(Kind::Sample.key(keyspace)).or_default().push(row);
+        }
+    }
+    for (key, rows) in seeds {
+        let seed = |sample: &mut Sample| {
+            // A purge may have removed one of these rows. A sample that knows of one is not new.
+            let room =
+                if sample.purges == 0 { SAMPLE_SIZE.saturating_sub(sample.rows.len()) } else { 0 };
+            for row in rows.iter().take(room) {
+                sample.rows.entry(row.key.clone()).or_insert_with(|| SampledRow::new(row.origin));
+            }
+        };
+        view.metadata().update(&key, seed).await?;
+    }
+    Ok(())
 }
 
 /// Returns the written keyspaces of the topics whose partition 0 is being read here.

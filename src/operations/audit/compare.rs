@@ -1,7 +1,7 @@
 //! Compares the expected keys with Redis, and repairs those that differ.
 
 use anyhow::Result;
-use ifnewer_store::{Condition, Entry, Outcome, Write};
+use ifnewer_store::{Condition, Entry, EntryHead, Outcome, Write};
 use serde_json::Value;
 
 use super::expected::{Expected, Keys};
@@ -31,6 +31,8 @@ impl Comparison<'_> {
             .collect();
         self.findings.keys += keys.len() as u64;
         self.findings.unknown += (keys.len() - known.len()) as u64;
+        let is_doubtful = |it: &Expected<'_>| it.is_unknown && it.has_returned;
+        self.findings.doubtful += keys.iter().filter(|(_, it)| is_doubtful(it)).count() as u64;
         let mut left = &known[..];
         while !left.is_empty() {
             let keys: Vec<_> = left.iter().take(PAGE_KEYS).map(|(key, _)| *key).collect();
@@ -45,7 +47,7 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    /// Holds the keys whose row Redis lacks, and whose value the topic no longer gives.
+    /// Holds the keys whose last change Redis lacks, and whose value the topic no longer gives.
     async fn hold_lost(&self, keys: &Keys<'_>) -> Result<()> {
         let view = &self.writer.view;
         let is_lost = |it: &Expected<'_>| it.is_unknown && !it.item.has_expired(now_ms());
@@ -55,7 +57,12 @@ impl Comparison<'_> {
             let heads = retry_while_unavailable(None, || view.store.versions(&keys)).await?;
             let mut new = NewHolds::default();
             for ((key, expected), head) in page.iter().zip(heads) {
-                if head == Ok(None) {
+                let is_behind = |head: Option<EntryHead>| {
+                    head.is_none_or(|it| {
+                        expected.item.version.is_newer_than(&it.version) == Ok(true)
+                    })
+                };
+                if head.is_ok_and(is_behind) {
                     let keyspace = &expected.partition.topic.keyspaces[expected.item.keyspace];
                     let reason = HoldReason::MissingBase;
                     let place = expected.item.origin;

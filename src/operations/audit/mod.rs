@@ -59,6 +59,9 @@ pub(crate) struct AuditCounts {
     pub unknown: u64,
     /// Stored rows that the topic no longer mentions.
     pub unmentioned: u64,
+    /// Keys that may have been merged wrongly, and whose value the topic no longer implies.
+    #[serde(skip)]
+    pub doubtful: u64,
     /// Keys that may have been merged wrongly, and that have changed again during the audit.
     #[serde(skip)]
     pub outrun: u64,

@@ -45,6 +45,9 @@ pub(crate) async fn repair_on_request(
             view.add_loss(topic, &topic.ends(), LossCause::MovedKeys).await?;
         }
     }
+    if findings.doubtful > 0 && view.projection.can_be_incomplete() {
+        view.add_loss(topic, &topic.ends(), LossCause::ReturnedKeys).await?;
+    }
     for ((keyspace, _), floor) in topic.written().zip(floors) {
         if findings.outrun > 0 {
             view.metadata().request_repair(keyspace, RepairCause::Overtaken).await?;

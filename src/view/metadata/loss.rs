@@ -20,6 +20,7 @@ pub(crate) enum LossCause {
     ExpiredUnread,
     CompactedDeletes,
     MovedKeys,
+    ReturnedKeys,
     OffsetsMoved,
     UnknownGroup,
     NewTopic,
@@ -49,6 +50,10 @@ impl fmt::Display for LossCause {
             Self::MovedKeys => {
                 "Redis has lost rows, and the compacted topic has gained partitions, so a deleted \
                  row can have come back from its former partition"
+            }
+            Self::ReturnedKeys => {
+                "keys have left their partition and come back, and the topic no longer has the \
+                 records with which to check their rows"
             }
             Self::OffsetsMoved => {
                 "the group's offsets were moved past records that it had not read"
