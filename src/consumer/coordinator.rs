@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::assignment::{AssignedPartition, Assignment};
 use super::checkpoints::save_checkpoints;
-use super::eviction_repair::EvictionRepair;
+use super::mending::eviction_repair::EvictionRepair;
 use super::monitoring::sampler::{Sampler, seed_samples};
 use super::opening::{Opening, open_partitions};
 use crate::group::mapping_writers::observe_mapping;

@@ -1,24 +1,19 @@
 //! Consumes a projection's topics as a member of its group.
 
 mod assignment;
-mod backfill;
 mod checkpoints;
 mod coordinator;
 mod earlier_records;
 mod end_offsets;
-mod eviction_repair;
 mod gaps;
 pub(crate) mod health;
-mod mender;
+mod mending;
 mod monitoring;
 mod opening;
-mod read_ahead;
-mod resyncer;
 mod session;
 mod subscription;
 mod topic_watch;
 mod turns;
-mod waiting_keys;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -4,6 +4,7 @@
 pub(crate) mod api;
 pub(crate) mod dead_letter;
 pub(crate) mod error;
+mod fetch_size;
 pub(crate) mod librdkafka;
 pub(crate) mod partition_map;
 pub(crate) mod ranges;

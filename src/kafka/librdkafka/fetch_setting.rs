@@ -13,7 +13,7 @@ use rdkafka::bindings as rd;
 use rdkafka::consumer::Consumer as _;
 
 use super::factory::NativeConsumer;
-use super::fetch_size::FetchSize;
+use crate::kafka::fetch_size::FetchSize;
 
 const SETTING: &CStr = c"fetch.max.bytes";
 

@@ -6,7 +6,6 @@ mod compaction;
 pub(crate) mod dead_letter_producer;
 pub(crate) mod factory;
 mod fetch_setting;
-mod fetch_size;
 mod first_record;
 mod listener;
 mod lists;

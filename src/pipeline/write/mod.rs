@@ -14,4 +14,3 @@ pub(crate) mod schema_check;
 pub(crate) mod schemes;
 mod send;
 pub(crate) mod sweep;
-mod watermark_scan;

@@ -7,7 +7,7 @@ use ifnewer_store::consumer::{Coverage, DirectObstacle, DirectTarget, DirectWrit
 use ifnewer_store::{Keyspace, Layout, Version};
 use tokio::time::Instant;
 
-use super::row_writer::RowWriter;
+use crate::pipeline::write::row_writer::RowWriter;
 use crate::runtime::retry::ServerError as _;
 use crate::view::rows::is_row;
 

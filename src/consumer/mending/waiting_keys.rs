@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ifnewer_store::Log;
 
-use super::assignment::{AssignedPartition, Assignment};
+use crate::consumer::assignment::{AssignedPartition, Assignment};
 use crate::group::commit::Commit;
 use crate::group::lineage;
 use crate::group::offsets::PartitionOffsets;

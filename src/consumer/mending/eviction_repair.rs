@@ -11,7 +11,7 @@ use anyhow::Result;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::assignment::AssignedPartition;
+use crate::consumer::assignment::AssignedPartition;
 use crate::kafka::api::Kafka;
 use crate::operations::replay::{Replay, ReplayStart};
 use crate::pipeline::Pipeline;

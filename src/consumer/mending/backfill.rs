@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result, bail};
 use tokio::time::Instant;
 use tracing::{error, info};
 
-use super::assignment::AssignedPartition;
+use crate::consumer::assignment::AssignedPartition;
 use crate::group::lease::Lease;
 use crate::kafka::api::Kafka;
 use crate::kafka::ranges::{Pace, RangeReader, Reading};

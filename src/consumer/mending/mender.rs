@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::assignment::AssignedPartition;
+use crate::consumer::assignment::AssignedPartition;
 use crate::kafka::api::Kafka;
 use crate::operations::audit::repair_on_request;
 use crate::operations::held::review;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::Instant;
 
-use super::assignment::AssignedPartition;
+use crate::consumer::assignment::AssignedPartition;
 use crate::group::lease::lease_duration;
 use crate::kafka::api::Kafka;
 use crate::kafka::ranges::{Pace, RangeReader, Reading};

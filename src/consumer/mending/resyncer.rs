@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tracing::{error, warn};
 
-use super::assignment::AssignedPartition;
+use crate::consumer::assignment::AssignedPartition;
 use crate::kafka::api::Kafka;
 use crate::operations::resync::Resync;
 use crate::operations::resync::mending::Attempts;

@@ -1,6 +1,8 @@
 //! Decides which writes of a batch are offered to skip the guard, and starts the scans that the
 //! watermarks need. The store decides which of them really do.
 
+mod watermark_scan;
+
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,8 +13,8 @@ use ifnewer_store::consumer::{
 };
 use tokio::time::Instant;
 
+use self::watermark_scan::scan_for_watermarks;
 use super::row_writer::RowWriter;
-use super::watermark_scan::scan_for_watermarks;
 use crate::pipeline::resolve::batch::Step;
 use crate::runtime::lock;
 use crate::runtime::task::Task;
