@@ -250,7 +250,7 @@ impl AdminCatalog {
                 return RequestError::Refused { brokers, cause };
             }
             // The listener cannot be probed through TLS without a login, so this is only a hint.
-            if protocol == "SSL" && cause.contains("Disconnected") && cause.contains("state UP") {
+            if protocol == "SSL" && cause.contains("state UP") {
                 cause += "; if it expects SASL_SSL, change security.protocol";
             }
         }
